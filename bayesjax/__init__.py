@@ -1,0 +1,27 @@
+"""Bayesian regression for many problems at once.
+
+Names load on first use, so importing the package costs nothing and changes no setting.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "bayesjax.fitting.arrays": ("fit",),
+    "bayesjax.fitting.classical": ("ols",),
+    "bayesjax.methods.exact": ("Exact",),
+    "bayesjax.model.conjugate": ("Conjugate", "Jeffreys", "Zellner"),
+    "bayesjax.model.status": ("Status", "StatusWarning"),
+}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'bayesjax' has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
