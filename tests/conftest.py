@@ -1,0 +1,46 @@
+"""Fixtures and JAX settings shared by every test."""
+
+from pathlib import Path
+
+import jax
+import pytest
+
+REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
+
+
+def pytest_configure(config):
+    # A silent broadcast between a batch axis and a row axis is the classic bug in batched code.
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    if hasattr(config, "cache"):
+        # Compiling is most of the suite's time. Workers, and later runs, share the programs.
+        jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("xla")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of public reference data, which lies beside the checkout."""
+    if not REFERENCE.is_dir():
+        pytest.skip("no reference data at ../shared/reference")
+    return REFERENCE
+
+
+@pytest.fixture
+def x64():
+    """Turn on JAX's float64 for one test, as a caller who passes float64 JAX arrays has."""
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry each time XLA is asked for a program, from its cache or not."""
+    seen = []
+
+    def record(event, duration, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(details.get("fun_name", "a program"))
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(record)
