@@ -12,6 +12,9 @@ _HOMES = {
     "bayesjax.methods.exact": ("Exact",),
     "bayesjax.model.conjugate": ("Conjugate", "Jeffreys", "Zellner"),
     "bayesjax.model.status": ("Status", "StatusWarning"),
+    "bayesjax.tables.errors": ("DataWarning", "InputError"),
+    "bayesjax.tables.fit": ("fit_table",),
+    "bayesjax.tables.result": ("TableFit",),
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted(_MODULE_OF)

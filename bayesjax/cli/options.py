@@ -1,0 +1,59 @@
+"""Each option's name and help, for the commands to share."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+Text = str | None
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA", help="CSV or TSV (plain or compressed), Parquet, xlsx, or - for stdin."
+    ),
+]
+Formula = Annotated[str, _option("TEXT", "Such as 'y ~ x + log(z) + kind'.", "--formula", "-f")]
+By = Annotated[list[str] | None, _option("COLUMN", "A column that names the groups. May repeat.")]
+Family = Annotated[
+    str,
+    _option(
+        "NAME",
+        "gaussian (the default), student_t, 'student_t(df=3)', bernoulli, binomial, poisson or "
+        "negative_binomial.",
+    ),
+]
+Prior = Annotated[
+    Text,
+    _option(
+        "NAME",
+        "jeffreys, zellner, weak, conjugate(...) or independent(...). Values may be by term: "
+        """'conjugate(mean={x: 1, "*": 0}, precision=0.1, df=1, scale=1)'.""",
+    ),
+]
+Method = Annotated[
+    Text,
+    _option("NAME", "exact, laplace, mcmc, hmc or nuts, with any settings: 'nuts(num_chains=8)'."),
+]
+Weights = Annotated[Text, _option("COLUMN", "Each row's weight.")]
+Offset = Annotated[Text, _option("COLUMN", "Added to the linear predictor.")]
+Trials = Annotated[Text, _option("COLUMN", "Each row's number of trials, for binomial.")]
+Seed = Annotated[int | None, _option("INTEGER", "For the random methods; 0 by default.")]
+Level = Annotated[float, _option("NUMBER", "The probability in each interval; 0.95 by default.")]
+Out = Annotated[
+    Text, _option("FILE", "A .csv, .tsv or .parquet file, or - for stdout.", "--out", "-o")
+]
+RawText = Annotated[
+    bool, typer.Option("--raw-text", help="In CSV, put no ' before text that starts with = + - @.")
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 unless every group is ok.")]
+Encoding = Annotated[str, _option("NAME", "Of a text file, such as cp1252; UTF-8 by default.")]
+Separator = Annotated[Text, _option("CHAR", "Between fields; found from the file by default.")]
+Decimal = Annotated[Text, _option("CHAR", "The decimal mark: . or ,")]
+DateFormat = Annotated[Text, _option("FORMAT", "Such as %d/%m/%Y.")]
+Missing = Annotated[list[str] | None, _option("TEXT", "Text that means no value. May repeat.")]
+Similar = Annotated[Text, _option("merge|keep", "What to do with names such as Red and red.")]
+Sheet = Annotated[Text, _option("NAME", "Of a workbook; the first by default.")]

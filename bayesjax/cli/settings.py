@@ -1,0 +1,93 @@
+"""Priors, methods and families as the command line spells them: `name` or `name(settings)`.
+
+The text is parsed as a Python expression but never run. Only the names listed here can be called.
+"""
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+import bayesjax
+from bayesjax.tables.errors import InputError, quoted, suggestion
+
+PRIORS = ("Jeffreys", "Conjugate", "Zellner", "Independent", "Weak")
+METHODS = ("Exact", "Laplace", "MCMC", "HMC", "NUTS")
+FAMILIES = ("StudentT",)
+DISTRIBUTIONS = (
+    *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform"),
+    *("HalfNormal", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal"),
+)
+
+
+def prior(text: str | None) -> Any:
+    return None if text is None else _read("--prior", text, PRIORS)
+
+
+def method(text: str | None) -> Any:
+    return None if text is None else _read("--method", text, METHODS)
+
+
+def family(text: str) -> Any:
+    if "(" in text:
+        return _read("--family", text, FAMILIES)
+    return text.lower().replace("-", "_")
+
+
+def _read(flag: str, text: str, names: tuple[str, ...]) -> Any:
+    try:
+        node = ast.parse(text.strip(), mode="eval").body
+        call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+        return _call(call, names, lambda name: getattr(bayesjax, name))
+    except (SyntaxError, RecursionError) as error:
+        raise InputError(
+            f"Cannot read {flag} {quoted(text, 200)}. Write a name, or name(setting=value, ...), "
+            'with quotes round any term that is not a plain word, as in {"log(x)": 1, "*": 0}.'
+        ) from error
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{flag} {quoted(text, 200)}: {error}") from error
+
+
+def _call(node: ast.Call, names: tuple[str, ...], find: Callable[[str], Any]) -> Any:
+    known = {name.lower(): name for name in names}
+    typed = ast.unparse(node.func)
+    name = known.get(typed.lower().replace("_", ""))
+    if name is None:
+        raise ValueError(
+            f"{quoted(typed)} is not one of {', '.join(known)}.{suggestion(typed, known)}"
+        )
+    keywords = {str(keyword.arg): _value(keyword.value) for keyword in node.keywords}
+    return find(name)(*map(_value, node.args), **keywords)
+
+
+def _distribution(name: str) -> Callable[..., Any]:
+    from numpyro import distributions
+
+    def build(*values: float, **named: float) -> Any:
+        # Whole numbers would give a distribution of integer type.
+        floats = {key: float(value) for key, value in named.items()}
+        return getattr(distributions, name)(*map(float, values), **floats, validate_args=True)
+
+    return build
+
+
+def _value(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Call():
+            return _call(node, DISTRIBUTIONS, _distribution)
+        case ast.Dict(keys, values):
+            return {_term(key): _value(value) for key, value in zip(keys, values, strict=True)}
+        case ast.List(items):
+            return [_value(item) for item in items]
+        case ast.Name(word):
+            return {"flat": None, "none": None, "true": True, "false": False}.get(word, word)
+        case ast.Constant(value):
+            return value
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+            return -number
+    raise SyntaxError
+
+
+def _term(node: ast.expr | None) -> str:
+    if node is None:
+        raise SyntaxError
+    return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)

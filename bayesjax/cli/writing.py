@@ -1,0 +1,99 @@
+"""A table of results to a file, a pipe or a terminal."""
+
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from bayesjax.cli.terminal import say, show, show_table
+from bayesjax.tables.errors import InputError, counted
+from bayesjax.tables.reading.labels import is_text
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_SHOWN_ROWS = 30
+_STARTS_A_FORMULA = r"^\s*[=+\-@]"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def check_destination(out: str | None, data: str) -> None:
+    """Refuse now, before the work, what could not or should not be written after it."""
+    if out is None or out == "-":
+        return
+    file = Path(out).expanduser()
+    if file.suffix.lower() not in (*_SEPARATORS, ".parquet"):
+        raise InputError(f"--out {out} must end in .csv, .tsv or .parquet, or be - for stdout.")
+    if file.is_dir() or not os.access(file.parent, os.W_OK) or not file.parent.is_dir():
+        raise InputError(f"Cannot write {out}: it must be a file in a folder that is writable.")
+    source = Path(data).expanduser()
+    if file.exists() and source.exists() and file.samefile(source):
+        raise InputError(f"--out {out} would overwrite the data. Choose another name.")
+
+
+def write(table: pa.Table, out: str | None, raw_text: bool) -> None:
+    if out is not None and out != "-":
+        file = Path(out).expanduser()
+        with _replacing(file) as draft:
+            if file.suffix.lower() == ".parquet":
+                from pyarrow import parquet
+
+                parquet.write_table(table, draft)
+            else:
+                _write_csv(table, draft, raw_text, _SEPARATORS[file.suffix.lower()])
+    elif not sys.stdout.isatty():
+        _write_csv(table, sys.stdout.buffer, raw_text)
+        sys.stdout.buffer.flush()
+    elif out == "-":
+        text = io.BytesIO()
+        _write_csv(table, text, raw_text)
+        show(text.getvalue().decode().rstrip("\n"))
+    else:
+        show_table(table.slice(0, _SHOWN_ROWS).to_pylist())
+        if table.num_rows > _SHOWN_ROWS:
+            rest = counted(table.num_rows - _SHOWN_ROWS, "more row")
+            show(f"... and {rest}. Write them all with --out FILE.")
+
+
+@contextmanager
+def _replacing(file: Path) -> Iterator[Path]:
+    """A draft that takes the file's place once it is whole, so a failure leaves the old one."""
+    file = file.resolve()
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".bayesjax-") as folder:
+        draft = Path(folder, file.name)
+        yield draft
+        if file.exists():
+            draft.chmod(file.stat().st_mode)
+        draft.replace(file)
+
+
+def _write_csv(table: pa.Table, sink: Any, raw_text: bool, separator: str = ",") -> None:
+    columns, changed = [], 0
+    for column in [pa.array(table.column_names), *table.columns]:
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        elif is_text(column.type) and not raw_text:
+            column, count = _defused(column)
+            changed += count
+        columns.append(column)
+    if changed:
+        say(
+            f"Put ' before {counted(changed, 'cell')} that a spreadsheet would run as a formula. "
+            "For the exact text, pass --raw-text or write Parquet."
+        )
+    table = pa.table(columns[1:], names=columns[0].to_pylist())
+    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(delimiter=separator))
+
+
+def _defused(text: pa.Array) -> tuple[pa.Array, int]:
+    risky = pc.match_substring_regex(text, _STARTS_A_FORMULA)
+    if not pc.any(risky).as_py():
+        return text, 0
+    risky = pc.and_not(risky, pc.match_substring_regex(text, _NUMBER))
+    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text), pc.sum(risky).as_py()

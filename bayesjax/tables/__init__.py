@@ -1,0 +1,1 @@
+"""Regressions on tables: files and frames in, labelled results out."""

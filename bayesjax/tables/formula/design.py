@@ -1,0 +1,117 @@
+"""A formula with what it learnt from the fitted rows, and the matrix that it makes of a table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from math import prod
+
+import numpy as np
+import pyarrow as pa
+
+from bayesjax.tables.errors import InputError, quoted
+from bayesjax.tables.formula import categories
+from bayesjax.tables.formula.evaluate import Evaluator, inputs
+from bayesjax.tables.formula.syntax import Node
+from bayesjax.tables.formula.terms import Formula, code_categories, parse_formula
+from bayesjax.tables.formula.transforms import Learnt
+from bayesjax.tables.limits import check_memory, check_terms
+from bayesjax.tables.reading.labels import encode
+
+# The matrix is stored by rows and made by columns, so it is filled in slices that stay in cache.
+_SLICE_VALUES = 1 << 16
+_LEAST_SLICE_ROWS = 2_048
+
+# One factor's part in a column: its values, and for a category the level that gives a 1.
+Part = tuple[np.ndarray, int | None]
+
+
+@dataclass(frozen=True)
+class Design:
+    """Plain data: `Design(**json.loads(json.dumps(dataclasses.asdict(design))))` is the same.
+
+    The first table fills in the dicts; later tables only read them.
+
+    Attributes:
+        others: the columns that `.` in the formula stands for.
+        kinds: whether each column read as numbers held a "number" or a "date".
+        levels: of each factor that is a category, with the reference level first.
+        learnt: each transform's centre, knots or recurrence.
+    """
+
+    text: str
+    others: list[str] = field(default_factory=list)
+    kinds: dict[str, str] = field(default_factory=dict)
+    levels: dict[str, list[str]] = field(default_factory=dict)
+    learnt: dict[str, Learnt] = field(default_factory=dict)
+
+    @cached_property
+    def formula(self) -> Formula:
+        return parse_formula(self.text, self.others)
+
+    def inputs(self) -> Iterator[tuple[str, bool]]:
+        """Each column that the predictors read, and whether as labels."""
+        for factor in self.formula.factors:
+            if str(factor) not in self.levels:
+                yield from inputs(factor)
+            elif (subject := categories.subject(factor)).kind == "name":
+                yield subject.value, True
+            else:
+                yield from inputs(subject)
+
+    def matrix(self, evaluator: Evaluator, groups: int) -> tuple[np.ndarray, list[str]]:
+        """The (rows, k) matrix and its columns' names. Incomplete rows hold anything."""
+        values = {factor: self._values(factor, evaluator) for factor in self.formula.factors}
+        coded = [factor for factor in values if str(factor) in self.levels]
+        blocks = [
+            [self._parts(factor, values[factor], full) for factor, full in block.items()]
+            for block in code_categories(self.formula.terms, coded)
+        ]
+        width = sum(prod(map(len, block)) for block in blocks)
+        if not width:
+            raise InputError(f"The formula {quoted(self.text, 200)} has no terms to fit.")
+        check_terms(width)
+        check_memory(evaluator.columns.rows, width, groups)
+        # As in R, the first factor of an interaction varies fastest.
+        columns = [each[::-1] for block in blocks for each in product(*block[::-1])]
+        names = [":".join(name for name, _ in column) or "Intercept" for column in columns]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise InputError(f"Two terms would be called {quoted(twice)}. Rename the column.")
+        parts = [[part for _, part in column] for column in columns]
+        return _multiply(parts, evaluator.columns.rows), names
+
+    def _values(self, factor: Node, evaluator: Evaluator) -> np.ndarray:
+        if str(factor) not in self.levels:
+            return evaluator.block(factor)
+        subject = categories.subject(factor)
+        if subject.kind == "name":
+            labels = evaluator.columns.labels(subject.value)
+        else:
+            labels = encode(pa.array(evaluator.column(subject))).sorted()
+        if evaluator.fitting:
+            self.levels[str(factor)] = categories.learn_levels(factor, labels, evaluator.complete)
+        return categories.level_codes(factor, labels, self.levels[str(factor)], evaluator.complete)
+
+    def _parts(self, factor: Node, values: np.ndarray, full: bool) -> list[tuple[str, Part]]:
+        if str(factor) in self.levels:
+            name, mark = categories.label(factor), "" if full else "T."
+            levels = list(enumerate(self.levels[str(factor)]))[0 if full else 1 :]
+            return [(f"{name}[{mark}{level}]", (values, code)) for code, level in levels]
+        if values.ndim == 1:
+            return [(str(factor), (values, None))]
+        return [(f"{factor}[{j + 1}]", (column, None)) for j, column in enumerate(values.T)]
+
+
+def _multiply(columns: Sequence[Sequence[Part]], rows: int) -> np.ndarray:
+    matrix = np.empty((rows, len(columns)))
+    step = max(_SLICE_VALUES // len(columns), _LEAST_SLICE_ROWS)
+    with np.errstate(all="ignore"):
+        for start in range(0, rows, step):
+            here = slice(start, start + step)
+            for out, parts in zip(matrix[here].T, columns, strict=True):
+                factors = (v[here] if level is None else v[here] == level for v, level in parts)
+                out[:] = next(factors, 1.0)
+                for factor in factors:
+                    out *= factor
+    return matrix

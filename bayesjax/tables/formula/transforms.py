@@ -1,0 +1,132 @@
+"""The functions that a formula may call.
+
+A transform learns from the fitted rows. What it learns is plain lists and numbers, and is applied
+unchanged to every later table.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesjax.tables.limits import check_terms
+
+Learnt = dict[str, Any]
+
+
+def _date(text: str) -> float:
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+
+
+def _of_one(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A ufunc would take a second argument as the place to write its result."""
+    return lambda x: function(x)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{
+        name: _of_one(getattr(np, name))
+        for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "floor")
+    },
+    "I": lambda x: x,
+    "minimum": lambda x, y: np.minimum(x, y),
+    "maximum": lambda x, y: np.maximum(x, y),
+    "date": _date,
+}
+
+
+class Transform(NamedTuple):
+    learn: Callable[..., Learnt]  # (the finite values of the fitted rows, *settings)
+    apply: Callable[..., np.ndarray]  # (values, **learnt) to one column or several
+
+
+def _whole(name: str, value: float, least: int) -> int:
+    if value != int(value) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}")
+    check_terms(int(value))
+    return int(value)
+
+
+def _learn_center(x: np.ndarray) -> Learnt:
+    return {"mean": float(x.mean()), "sd": 1.0}
+
+
+def _learn_scale(x: np.ndarray) -> Learnt:
+    if x.min() == x.max():
+        raise ValueError("the column is constant")
+    return {"mean": float(x.mean()), "sd": float(x.std(ddof=1))}
+
+
+def _standardise(x: np.ndarray, mean: float, sd: float) -> np.ndarray:
+    return (x - mean) / sd
+
+
+def _learn_poly(x: np.ndarray, degree: float = 1) -> Learnt:
+    """The three-term recurrence of the polynomials that are orthonormal over the rows."""
+    if len(np.unique(x)) <= _whole("degree", degree, 1):
+        raise ValueError("the degree must be less than the number of distinct values")
+    shifts, norms = [], [float(np.sqrt(len(x)))]
+    before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
+    for _ in range(int(degree)):
+        shifts.append(float(x @ current**2))
+        following = (x - shifts[-1]) * current - norms[-1] * before
+        norms.append(float(np.linalg.norm(following)))
+        before, current = current, following / norms[-1]
+    return {"shifts": shifts, "norms": norms}
+
+
+def _poly(x: np.ndarray, shifts: list[float], norms: list[float]) -> np.ndarray:
+    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    for j, shift in enumerate(shifts):
+        columns.append(((x - shift) * columns[-1] - norms[j] * columns[-2]) / norms[j + 1])
+    return np.column_stack(columns[2:])
+
+
+def _knots(x: np.ndarray, inner: int, given: Sequence[float] | None) -> list[float]:
+    """The ends of the data, and between them the given knots or evenly spaced quantiles."""
+    if given is None:
+        knots = np.quantile(x, np.linspace(0, 1, inner + 2))
+    else:
+        knots = np.array([x.min(), *sorted(given), x.max()])
+    if (np.diff(knots) <= 0).any():
+        raise ValueError("its knots must differ and lie inside the data; lower df, or move them")
+    return knots.tolist()
+
+
+def _learn_bs(
+    x: np.ndarray, df: float | None = None, knots: Sequence[float] | None = None, degree: float = 3
+) -> Learnt:
+    order = _whole("degree", degree, 1)
+    inner = 0 if df is None else _whole("df", df, order) - order
+    return {"knots": _knots(x, inner, knots), "degree": order}
+
+
+def _bs(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
+    from scipy.interpolate import BSpline
+
+    padded = np.pad(knots, degree, mode="edge")
+    return BSpline(padded, np.eye(len(padded) - degree - 1)[:, 1:], degree)(x)
+
+
+def _learn_ns(x: np.ndarray, df: float = 1, knots: Sequence[float] | None = None) -> Learnt:
+    return {"knots": _knots(x, _whole("df", df, 1) - 1, knots)}
+
+
+def _ns(x: np.ndarray, knots: list[float]) -> np.ndarray:
+    """Natural cubic splines, each 1 at its own knot and 0 at the rest; straight past the ends."""
+    from scipy.interpolate import CubicSpline
+
+    basis = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
+    inside = np.clip(x, knots[0], knots[-1])
+    return basis(inside) + (x - inside)[:, None] * basis(inside, 1)
+
+
+TRANSFORMS = {
+    "center": Transform(_learn_center, _standardise),
+    "scale": Transform(_learn_scale, _standardise),
+    "poly": Transform(_learn_poly, _poly),
+    "bs": Transform(_learn_bs, _bs),
+    "ns": Transform(_learn_ns, _ns),
+}

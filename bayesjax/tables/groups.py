@@ -1,0 +1,105 @@
+"""The groups of a table: their keys, and which one each row belongs to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesjax.tables.errors import quoted
+from bayesjax.tables.reading.columns import Columns
+from bayesjax.tables.reading.labels import as_text, encode, sort_order
+
+
+@dataclass(frozen=True)
+class Groups:
+    """One entry a group in each key column. With no key columns there is one group."""
+
+    keys: dict[str, pa.Array]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.keys.values()))) if self.keys else 1
+
+    @cached_property
+    def _identity(self) -> pa.Array:
+        """Each key as one text, so that a frame's 7 finds a file's "7"."""
+        texts = [as_text(values) for values in self.keys.values()]
+        if len(texts) < 2:
+            return texts[0] if texts else pa.array([""], pa.large_string())
+        # The lengths keep ("a b", "c") apart from ("a", "b c").
+        lengths = [as_text(pc.binary_length(text)) for text in texts]
+        return pc.binary_join_element_wise(*lengths, *texts, pa.scalar(" ", pa.large_string()))
+
+    def find(self, other: "Groups") -> np.ndarray:
+        """Where each of the other's groups is among these, or -1."""
+        return pc.index_in(other._identity, self._identity).fill_null(-1).to_numpy()
+
+    def position(self, key: Any) -> int:
+        """Where one key is, or -1. A key of several columns is a tuple."""
+        parts = key if isinstance(key, tuple) else (key,)
+        if len(parts) != len(self.keys):
+            return -1
+        wanted = {name: pa.array([part]) for name, part in zip(self.keys, parts, strict=True)}
+        return int(self.find(Groups(wanted))[0])
+
+    def take(self, indices: np.ndarray) -> "Groups":
+        return Groups({name: values.take(indices) for name, values in self.keys.items()})
+
+    def extended(self, other: "Groups") -> "Groups":
+        """These groups, and then those that only the other has. Keys of two types become text."""
+        unseen = np.flatnonzero(self.find(other) < 0)
+        if not len(unseen):
+            return self
+        new, keys = other.take(unseen), {}
+        for name, values in self.keys.items():
+            pair = [values, new.keys[name]]
+            same_type = pair[0].type == pair[1].type
+            keys[name] = pa.concat_arrays(pair if same_type else [as_text(each) for each in pair])
+        return Groups(keys)
+
+    def order(self) -> np.ndarray:
+        return sort_order(list(self.keys.values()))
+
+    def describe(self, index: int) -> str:
+        named = (f"{name}={quoted(values[int(index)])}" for name, values in self.keys.items())
+        return " ".join(named) or "the table"
+
+    def hashes(self) -> np.ndarray:
+        """A uint64 for each group that depends on its key alone, in every run and release."""
+        text = self._identity
+        offsets = np.frombuffer(text.buffers()[1], np.int64)[text.offset :][: len(text) + 1]
+        data = np.frombuffer(text.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+        offsets = offsets - offsets[0]
+        places = np.arange(len(data)) - np.repeat(offsets[:-1], np.diff(offsets))
+        # Each byte is mixed with its place, and a key's bytes are summed modulo 2^64.
+        sums = np.zeros(len(data) + 1, np.uint64)
+        np.cumsum(_mix((places.astype(np.uint64) << np.uint64(8)) + data), out=sums[1:])
+        return _mix(sums[offsets[1:]] - sums[offsets[:-1]])
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    """The SplitMix64 step, which spreads every bit of its input over its output."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def group_rows(columns: Columns, by: Sequence[str]) -> tuple[Groups, np.ndarray]:
+    """The groups in sorted order, and each row's group, or -1 where a key is missing."""
+    if not by:
+        return Groups({}), np.zeros(columns.rows, np.int32)
+    first = columns.labels(by[0])
+    groups, codes = Groups({by[0]: first.values}), first.codes
+    for name in by[1:]:
+        labels = columns.labels(name)
+        size = max(len(labels.values), 1)
+        pairs = codes.astype(np.int64) * size + labels.codes
+        found = encode(pa.array(pairs, mask=(codes < 0) | (labels.codes < 0))).sorted()
+        earlier, own = np.divmod(found.values.to_numpy(), size)
+        groups = Groups(groups.take(earlier).keys | {name: labels.values.take(own)})
+        codes = found.codes
+    return groups, codes

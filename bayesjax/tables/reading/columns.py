@@ -1,0 +1,148 @@
+"""A table's columns as numbers or as labels, whichever the formula asks for."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesjax.tables.errors import InputError, option, quoted
+from bayesjax.tables.reading.dates import days_of
+from bayesjax.tables.reading.files import from_file
+from bayesjax.tables.reading.frames import from_frame
+from bayesjax.tables.reading.labels import Labels, composed, encode, is_text, look_alike
+from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.tables.reading.text import TextColumn
+
+T = TypeVar("T")
+
+
+def _once(method: Callable[["Columns", str], T]) -> Callable[["Columns", str], T]:
+    """Like `functools.cache`, but the results are freed with the table."""
+
+    @wraps(method)
+    def remembering(self: "Columns", name: str) -> T:
+        key = (method.__name__, name)
+        if key not in self._known:
+            self._known[key] = method(self, name)
+        return self._known[key]
+
+    return remembering
+
+
+class Columns:
+    """Fetches and converts each column once, when it is first asked for."""
+
+    def __init__(self, data: Any, wanted: Sequence[str], options: ReadOptions) -> None:
+        is_path = isinstance(data, str | os.PathLike)
+        self.source = from_file(data, wanted, options) if is_path else from_frame(data)
+        self.rows = self.source.rows
+        self.notes = list(self.source.notes)
+        self._options = options
+        self._known: dict[tuple[str, str], Any] = {}
+        for name in wanted:
+            self.source.position(name)
+
+    def kind(self, name: str) -> str:
+        """Whether the column is a "number", a "date" or a "category"."""
+        kind = self._raw(name).type
+        if pa.types.is_dictionary(kind):
+            return "category"
+        if is_text(kind):
+            found = "number" if self._plain_numbers(name) is not None else self._text(name).kind
+            return "number" if found == "truth" else found
+        return "date" if pa.types.is_date(kind) or pa.types.is_timestamp(kind) else "number"
+
+    def is_numeric_text(self, name: str) -> bool:
+        """Whether someone chose a text type for numbers, which may be to mark a category."""
+        return self.source.typed and is_text(self._raw(name).type) and self.kind(name) == "number"
+
+    @_once
+    def numbers(self, name: str) -> np.ndarray:
+        """The column in float64, with NaN where it has no value. Dates are in days."""
+        column = self._raw(name)
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if is_text(column.type):
+            values = self._plain_numbers(name)
+            return self._text(name).numbers() if values is None else values
+        if pa.types.is_temporal(column.type):
+            return days_of(column)
+        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+    @_once
+    def labels(self, name: str) -> Labels:
+        """The column's values as they were typed: sorted, unless it has an order of its own."""
+        column = self._raw(name)
+        labels = self._cells(name)
+        if not self.source.typed:
+            labels = labels.renamed(composed(labels.values))
+            self._note_na(name, labels)
+        if is_text(labels.values.type) and (self._options.similar or not self.source.typed):
+            labels = self._settle_spellings(name, labels)
+        return labels if getattr(column.type, "ordered", False) else labels.sorted()
+
+    @_once
+    def _raw(self, name: str) -> pa.Array | pa.ChunkedArray:
+        column = self.source.fetch(self.source.position(name))
+        kind = column.type
+        if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
+            raise InputError(
+                f"Column {quoted(name)} holds {kind}. Use numbers, text, dates or true and false."
+            )
+        return column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column
+
+    def _cells(self, name: str) -> Labels:
+        cells = encode(self._raw(name))
+        if not is_text(cells.values.type):
+            return cells
+        blank = pc.is_in(cells.values, pa.array(self._options.missing_words))
+        return cells.renamed(pc.if_else(blank, None, cells.values))
+
+    @_once
+    def _text(self, name: str) -> TextColumn:
+        return TextColumn(name, self._cells(name), self._options, self.source.decimal_commas)
+
+    @_once
+    def _plain_numbers(self, name: str) -> np.ndarray | None:
+        """The quick way for text that a program wrote, or None if it needs a closer look."""
+        column = self._raw(name)
+        if self._options.decimal == "," or self.source.decimal_commas or not is_text(column.type):
+            return None
+        blank = pc.is_in(column, pa.array([*self._options.missing_words, "NA"]))
+        try:
+            values = pc.if_else(blank, None, column).cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+        return values.to_numpy(zero_copy_only=False)
+
+    def _note_na(self, name: str, labels: Labels) -> None:
+        words = pc.is_in(labels.values, pa.array(["NA", "N/A", "n/a", "#N/A", "NaN", "NULL"]))
+        if self._options.missing is None and pc.any(words).as_py():
+            word = labels.values.filter(words)[0].as_py()
+            self.notes.append(
+                f"{word!r} in column {quoted(name)} was kept as a name. If it means that the "
+                f"value is missing, pass {option('missing', word)}."
+            )
+
+    def _settle_spellings(self, name: str, labels: Labels) -> Labels:
+        if self._options.similar == "keep":
+            return labels
+        sets = look_alike(labels.values)
+        if len(sets.values) == len(labels.values):
+            return labels
+        by_frequency = np.argsort(-labels.counts(), kind="stable")
+        commonest = by_frequency[np.unique(sets.codes[by_frequency], return_index=True)[1]]
+        usual = commonest[sets.codes]
+        if self._options.similar == "merge":
+            return labels.renamed(labels.values.take(usual))
+        row, value = labels.first(usual != np.arange(len(usual)))
+        other = labels.values[int(usual[labels.codes[row - 1]])].as_py()
+        raise InputError(
+            f"Column {quoted(name)}, row {row:,}: {quoted(value)} differs from {quoted(other)} "
+            f"only in letter case, spacing or punctuation. Pass {option('similar', 'merge')} if "
+            "they are the same, or 'keep' if they are not."
+        )

@@ -1,0 +1,50 @@
+"""Text to numbers, stopping wherever a comma or a point could mean two things."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+DECIMAL_COMMA = r"^[-+]?[\d. ]*,(\d{1,2}|\d{4,})$"
+# What programs and people write in a column of numbers where there is none. Lower case.
+NO_NUMBER = ("na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none", r"\n", ".", "-")
+_NEARLY_A_NUMBER = r"^[-+(<>~≈\p{Sc} ]*([A-Z]{3} )?[-+]?[.,]?\d[\d.,' ]*[^\d]{0,12}$"
+
+
+def plain(text: pa.Array) -> pa.Array:
+    """Text with full-width digits, odd spaces and typographic signs made ordinary."""
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFKC")
+        text = pc.replace_substring_regex(text, "[\u2010-\u2015\u2212]", "-")
+        text = pc.replace_substring_regex(text, "[\u2018\u2019\u02bc]", "'")
+        text = pc.replace_substring_regex(text, "[\u201c\u201d]", '"')
+    return pc.utf8_trim_whitespace(text)
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    found = pc.match_substring_regex(text, pattern).fill_null(False)
+    return found.to_numpy(zero_copy_only=False)
+
+
+def parse_numbers(text: pa.Array, decimal: str) -> np.ndarray:
+    """Each text as a float, or NaN where it is not a number with this decimal mark."""
+    between = "[ '" + ("," if decimal == "." else ".") + "]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({between}\d{{2,3}})*{between}\d{{3}})"
+    number = rf"(?i)^[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf|infinity)$"
+    text = plain(text)
+    text = pc.if_else(pc.match_substring_regex(text, number), text, None)
+    text = pc.replace_substring(pc.replace_substring_regex(text, between, ""), decimal, ".")
+    return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def nearly_numbers(text: pa.Array) -> np.ndarray:
+    """Which texts were meant as numbers, whatever their marks, brackets or units."""
+    return matches(text, _NEARLY_A_NUMBER)
+
+
+def two_readings(text: pa.Array, decimal_commas: bool) -> np.ndarray:
+    """Which texts, such as 1,234, have a mark whose meaning the rest do not settle."""
+    has_point = matches(text, r"\.")
+    if not has_point.any():
+        return matches(text, ",")
+    could_be_thousands = matches(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+    return has_point & (decimal_commas and bool(could_be_thousands[has_point].all()))

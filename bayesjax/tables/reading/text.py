@@ -1,0 +1,109 @@
+"""What a column of text holds: numbers, dates, true and false, or names."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesjax.tables.errors import InputError, option, quoted
+from bayesjax.tables.reading.dates import nearly_dates, parse_dates
+from bayesjax.tables.reading.labels import Labels
+from bayesjax.tables.reading.numbers import (
+    NO_NUMBER,
+    matches,
+    nearly_numbers,
+    parse_numbers,
+    plain,
+    two_readings,
+)
+from bayesjax.tables.reading.options import ReadOptions
+
+
+class TextColumn:
+    """Reads each distinct value once, and names the row of the first that does not fit."""
+
+    def __init__(self, name: str, cells: Labels, options: ReadOptions, commas: bool) -> None:
+        self._name, self._options, self._commas = name, options, commas
+        text = plain(cells.values)
+        blank = pc.is_in(pc.utf8_lower(text), pa.array(NO_NUMBER))
+        self._cells = cells.renamed(pc.if_else(blank, None, text))
+        self._text = self._cells.values
+
+    @cached_property
+    def kind(self) -> str:
+        """One of "number", "date", "truth" and "category", by what most of it looks like."""
+        if len(self._text) and matches(self._text, "(?i)^(true|false)$").all():
+            return "truth"
+        if len(self._text) and self._mostly(nearly_dates(self._text)):
+            return "date"
+        if self._mostly(nearly_numbers(self._text) | ~np.isnan(self._as_numbers)):
+            return "number"
+        if self._options.date_format and self._mostly(~np.isnan(self._as_dates[0][1])):
+            return "date"
+        return "category"
+
+    def numbers(self) -> np.ndarray:
+        if self.kind == "truth":
+            values = matches(self._text, "(?i)true").astype(np.float64)
+        else:
+            values = self._checked_dates() if self.kind == "date" else self._checked_numbers()
+        return self._cells.spread(values, np.nan)
+
+    @cached_property
+    def _as_numbers(self) -> np.ndarray:
+        return parse_numbers(self._text, self._options.decimal or ".")
+
+    @cached_property
+    def _as_dates(self) -> list[tuple[str, np.ndarray]]:
+        return list(parse_dates(self._text, self._options.date_format).items())
+
+    def _mostly(self, marked: np.ndarray) -> bool:
+        counts = self._cells.counts()
+        return 2 * marked.sum() >= len(marked) or 2 * counts[marked].sum() >= counts.sum()
+
+    def _checked_numbers(self) -> np.ndarray:
+        unread = np.isnan(self._as_numbers)
+        if unread.any():
+            where, value = self._locate(unread)
+            other = "." if self._options.decimal == "," else ","
+            if self.kind == "category":
+                test = f"I({self._name} == {quoted(value)})"
+                remedy = f"Numbers are needed here; for 1 and 0, write a test such as {test}."
+            elif not np.isnan(parse_numbers(pa.array([value]), other)[0]):
+                remedy = f"If {other!r} is the decimal mark, pass {option('decimal', other)}."
+            else:
+                remedy = (
+                    f"Correct it, or leave such rows out with {option('missing', value)}. "
+                    f"If the column is a category, write C({self._name})."
+                )
+            raise InputError(f"{where} is not a number. {remedy}")
+        if self._options.decimal is None:
+            unsettled = two_readings(self._text, self._commas)
+            if unsettled.any():
+                raise InputError(
+                    f"{self._locate(unsettled)[0]} has a mark that may be for decimals or for "
+                    f"thousands. Name the decimal mark: {option('decimal', '.')} or ','."
+                )
+        return self._as_numbers
+
+    def _checked_dates(self) -> np.ndarray:
+        (form, days), *others = self._as_dates
+        if np.isnan(days).any():
+            where, value = self._locate(np.isnan(days))
+            raise InputError(
+                f"{where} is not a date in the column's format. Correct it, leave it out with "
+                f"{option('missing', value)}, or give the format, as in "
+                f"{option('date_format', '%d/%m/%Y')}. For a category, write C({self._name})."
+            )
+        for other_form, other_days in others:
+            if (days != other_days).any():
+                raise InputError(
+                    f"{self._locate(days != other_days)[0]} can be read as two different dates. "
+                    f"Pass {option('date_format', form)} or {other_form!r}."
+                )
+        return days
+
+    def _locate(self, marked: np.ndarray) -> tuple[str, str]:
+        row, value = self._cells.first(marked)
+        return f"Column {quoted(self._name)}, row {row:,}: {quoted(value)}", value

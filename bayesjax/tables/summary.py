@@ -1,0 +1,60 @@
+"""Arrays of results as long, labelled Arrow tables."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bayesjax.model.status import Status
+from bayesjax.tables.groups import Groups
+
+_STATUS_LABELS = [status.label for status in Status]
+
+
+def status_labels(codes: np.ndarray) -> pa.Array:
+    return pa.array(_STATUS_LABELS, pa.large_string()).take(codes)
+
+
+def summary_table(posterior: Any, groups: Groups, terms: Sequence[str], level: float) -> pa.Table:
+    """A row for each group and term, with the noise's scale or the dispersion as the last term."""
+    marginals, names = [posterior.coef], list(terms)
+    for name in ("sigma", "dispersion"):
+        if (marginal := getattr(posterior, name)) is not None:
+            marginals.append(marginal)
+            names.append(f"({name})")
+    return long_table(posterior, groups, names, marginals, level, posterior.summary_columns())
+
+
+def long_table(
+    posterior: Any,
+    groups: Groups,
+    terms: Sequence[str],
+    marginals: Sequence[Any],
+    level: float,
+    diagnostics: Mapping[str, np.ndarray],
+) -> pa.Table:
+    """The marginals hold the terms between them, each with shape (groups,) or (groups, some)."""
+    group = np.repeat(np.arange(len(groups), dtype=np.int32), len(terms))
+    term = np.tile(np.arange(len(terms), dtype=np.int32), len(groups))
+    parts = [(each.mean, each.sd, *each.interval(level), each.sf(0.0)) for each in marginals]
+    columns = {"term": pa.array(terms, pa.large_string()).take(term)}
+    for name, *values in zip(("mean", "sd", "lower", "upper", "p_positive"), *parts, strict=True):
+        columns[name] = np.column_stack(values).ravel()
+    columns["n"] = np.asarray(posterior.n).astype(np.int64)[group]
+    columns["status"] = status_labels(posterior.status[group])
+    for name, value in diagnostics.items():
+        columns[name] = value[group] if value.ndim == 1 else value.ravel()
+    keys = zip(key_names(groups.keys, columns), groups.keys.values(), strict=True)
+    return pa.table({name: values.take(group) for name, values in keys} | columns)
+
+
+def key_names(by: Collection[str], taken: Collection[str]) -> list[str]:
+    """The key columns' names, with `by_` before any that a result column has too."""
+    names = []
+    for name in by:
+        if name in taken:
+            while name in taken or name in by:
+                name = f"by_{name}"
+        names.append(name)
+    return names
