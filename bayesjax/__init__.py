@@ -11,6 +11,7 @@ _HOMES = {
     "bayesjax.fitting.classical": ("ols",),
     "bayesjax.methods.exact": ("Exact",),
     "bayesjax.model.conjugate": ("Conjugate", "Jeffreys", "Zellner"),
+    "bayesjax.model.families": ("StudentT",),
     "bayesjax.model.status": ("Status", "StatusWarning"),
     "bayesjax.tables.errors": ("DataWarning", "InputError"),
     "bayesjax.tables.fit": ("fit_table",),

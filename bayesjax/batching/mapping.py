@@ -1,0 +1,159 @@
+"""Run a pure function of one problem over a batch.
+
+Every leaf of the arguments starts with the batch's axes, each of full length or of length 1
+(shared). JAX input is `vmap`ped where it lies. NumPy input runs in tiles of a few fixed sizes, so
+memory is bounded and a new batch size seldom compiles.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_batching import custom_vmap
+
+from bayesjax.batching.arrays import Shape, cast, compact, has_jax, on_host, spread
+from bayesjax.batching.progress import report
+from bayesjax.batching.threads import run_slices, slices
+
+# A tile's input and output together: near the CPU's cache, and enough to fill an accelerator.
+CPU_TILE_BYTES = 2**21
+DEVICE_TILE_BYTES = 2**28
+# Small batches use tiles this many times smaller, repeatedly: few shapes, little padding.
+TILE_RATIO = 64
+
+
+def map_problems(
+    fn: Callable[..., Any],
+    batch: Shape,
+    *args: Any,
+    dtype: Any,
+    work: int = 0,
+    tile: int | None = None,
+    label: str | None = None,
+) -> Any:
+    """Apply `fn` to each problem, with floating-point arguments cast to `dtype`.
+
+    `fn` must be the same object on every call, or it compiles again. `work` is the number of
+    values that one problem creates beyond its input, and sizes the tiles. `tile` fixes their size
+    on a CPU whatever the batch, for loops in which a change of rounding would change the draws.
+    """
+    leaves, tree = jax.tree.flatten(args)
+    dtype = np.dtype(dtype)
+    if has_jax(leaves):
+        leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
+        return _run_whole(fn, tree, batch, leaves)
+    leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
+    return _run_tiles(fn, tree, batch, leaves, dtype, work, tile, label)
+
+
+def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
+    def call(*leaves: Any) -> Any:
+        # Some accelerators multiply float32 matrices with 10 bits unless told otherwise.
+        with jax.default_matmul_precision("highest"):
+            return fn(*jax.tree.unflatten(tree, leaves))
+
+    return call
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_whole(fn: Callable[..., Any], tree: Any, batch: Shape, leaves: list[Any]) -> Any:
+    call = _on_leaves(fn, tree)
+    for axis in reversed(range(len(batch))):
+        axes = tuple(None if leaf.shape[axis] == 1 else 0 for leaf in leaves)
+        call = jax.vmap(call, in_axes=axes, axis_size=batch[axis])
+    shared = [tuple(i for i in range(len(batch)) if leaf.shape[i] == 1) for leaf in leaves]
+    return call(*map(jnp.squeeze, leaves, shared))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+def _run_tile(
+    fn: Callable[..., Any], tree: Any, axes: tuple[Any, ...], size: int, dtype: Any, leaves: Any
+) -> Any:
+    """One tile. An output that depends only on shared input comes back once, not `size` times."""
+    varies: list[bool] = []
+    probe = custom_vmap(lambda outputs: outputs)
+
+    @probe.def_vmap
+    def record(_: int, batched: list[Any], outputs: Any) -> tuple[Any, Any]:
+        varies[:] = jax.tree.leaves(batched[0])
+        return outputs, batched[0]
+
+    call = _on_leaves(fn, tree)
+    result = jax.vmap(lambda *a: probe(call(*a)), axes, axis_size=size)(*cast(leaves, dtype))
+    outputs, structure = jax.tree.flatten(result)
+    flags = varies or [False] * len(outputs)
+    return structure.unflatten([a if v else a[:1] for a, v in zip(outputs, flags, strict=True)])
+
+
+def _tile_size(count: int, problem_bytes: int, fixed: int | None) -> int:
+    on_cpu = jax.default_backend() == "cpu"
+    if on_cpu and fixed is not None:
+        return fixed
+    budget = CPU_TILE_BYTES if on_cpu else DEVICE_TILE_BYTES
+    size = 1 << max(budget // max(problem_bytes, 64), 1).bit_length() - 1
+    while size >= TILE_RATIO * max(count, 1):
+        size //= TILE_RATIO
+    return size
+
+
+def _run_tiles(
+    fn: Callable[..., Any],
+    tree: Any,
+    batch: Shape,
+    leaves: list[np.ndarray],
+    dtype: np.dtype,
+    work: int,
+    tile: int | None,
+    label: str | None,
+) -> Any:
+    rank, count = len(batch), math.prod(batch)
+    cores = [leaf.shape[rank:] for leaf in leaves]
+    # Samplers keep one compiled program for every batch size, so they treat nothing as shared.
+    axes = tuple(
+        None if tile is None and math.prod(leaf.shape[:rank]) == 1 else 0 for leaf in leaves
+    )
+    own = sum(math.prod(core) for core, axis in zip(cores, axes, strict=True) if axis == 0)
+    size = _tile_size(count, (own + work) * dtype.itemsize, tile) if 0 in axes else 1
+
+    def load(leaf: np.ndarray, core: Shape, axis: int | None, part: slice) -> np.ndarray:
+        if axis is None:
+            return leaf.reshape(core)
+        if count == 0:
+            return np.ones((size, *core), leaf.dtype)
+        full = np.broadcast_to(leaf, batch + core) if batch else leaf[None]
+        if rank <= 1 and part.stop - part.start == size:
+            return full[part]
+        index = np.minimum(np.arange(part.start, part.start + size), count - 1)
+        return full[np.unravel_index(index, batch or (1,))]
+
+    def compute(part: slice) -> Any:
+        inputs = [load(*each, part) for each in zip(leaves, cores, axes, strict=True)]
+        with on_host():
+            return jax.tree.map(np.asarray, _run_tile(fn, tree, axes, size, dtype, inputs))
+
+    parts = slices(count, size) if count and 0 in axes else [slice(0, count)]
+    report(label, 0, count)
+    first, structure = jax.tree.flatten(compute(parts[0]))
+    varies = [0 in axes and len(a) == size for a in first]
+    results = [
+        np.empty((count, *a.shape[1:]), a.dtype) if v else a.copy()
+        for a, v in zip(first, varies, strict=True)
+    ]
+
+    def store(part: slice, outputs: list[np.ndarray]) -> None:
+        for result, output, own_values in zip(results, outputs, varies, strict=True):
+            if own_values:
+                result[part] = output[: part.stop - part.start]
+
+    store(parts[0], first)
+    report(label, parts[0].stop, count)
+    run_slices(lambda part: store(part, jax.tree.leaves(compute(part))), parts[1:], label)
+    shaped = [
+        a.reshape((batch if v else (1,) * rank) + a.shape[1:])
+        for a, v in zip(results, varies, strict=True)
+    ]
+    return spread(structure.unflatten(shaped), batch, np)

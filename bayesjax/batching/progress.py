@@ -1,0 +1,24 @@
+"""A hook through which long work reports how far it has got."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str, int, int], None]
+_listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def reporting(listener: Listener) -> Iterator[None]:
+    """Call `listener(label, done, total)` as the work inside the block advances."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def report(label: str | None, done: int, total: int) -> None:
+    listener = _listener.get()
+    if listener is not None and label is not None:
+        listener(label, done, total)

@@ -1,0 +1,34 @@
+"""Spreading slices of a batch over the CPU's cores."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from bayesjax.batching.progress import report
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def slices(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def run_slices(
+    work: Callable[[slice], None], parts: Sequence[slice], label: str | None = None
+) -> None:
+    """Run `work`, which must release the GIL to gain anything, on consecutive slices."""
+    if len(parts) <= 1:
+        for part in parts:
+            work(part)
+            report(label, part.stop, part.stop)
+        return
+    pool = ThreadPoolExecutor(cores())
+    try:
+        for part, _ in zip(parts, pool.map(work, parts), strict=True):
+            report(label, part.stop, parts[-1].stop)
+    finally:
+        pool.shutdown(cancel_futures=True)

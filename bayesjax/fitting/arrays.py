@@ -1,0 +1,73 @@
+"""`fit`, for dense arrays."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.batching.arrays import (
+    broadcast_batches,
+    has_jax,
+    is_traced,
+    lift,
+    working_dtype,
+)
+from bayesjax.batching.keys import seeds
+from bayesjax.fitting.choices import choose
+from bayesjax.methods.base import Problems
+from bayesjax.model.families import Gaussian
+from bayesjax.model.reduce import reduce_rows
+from bayesjax.model.rows import check_rows
+from bayesjax.model.status import warn_flagged
+
+
+def fit(
+    X: Any,
+    y: Any,
+    prior: Any = None,
+    family: Any = "gaussian",
+    method: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    key: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """The posterior of every regression in a batch: E[y] = link^-1(X beta + offset).
+
+    `X` is `(..., n, k)`; `y`, `weights`, `offset` and `trials` are `(..., n)`. Leading axes
+    broadcast, with the prior's too. No intercept is added. A row of weight 0, or holding a NaN,
+    is left out. NumPy input gives NumPy output in float64; JAX input gives JAX output in its own
+    precision, and can be traced.
+
+    A mistake in the call raises. Trouble in one problem's data sets its `status`, and outside
+    `jit` gives one `StatusWarning` for the batch.
+
+    >>> X = np.column_stack([np.ones(6), np.arange(6)])
+    >>> fit(X, [1, 3, 2, 5, 4, 6]).coef.mean.round(4)
+    array([1.2857, 0.8857])
+    """
+    if y is None:
+        raise TypeError("y must be an array of responses, not None")
+    rows, own = check_rows(X, y, weights=weights, offset=offset, trials=trials)
+    family, prior, method = choose(family, prior, method, rows.uses)
+    prior, prior_batch = prior.bind(rows.k)
+    batch = broadcast_batches({"the data": own, "the prior": prior_batch})
+    inputs = (rows, prior.inputs())
+    dtype = working_dtype(dtype, inputs)
+    if method.random and key is None and is_traced(inputs):
+        raise ValueError("a random route on traced input needs key=")
+    seed = seeds(key, batch) if method.random else None
+    if has_jax(inputs) or is_traced(seed):
+        dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+        rows, prior = jax.tree.map(lambda a: jnp.asarray(a, dtype), (rows, prior))
+    else:
+        prior = jax.tree.map(np.asarray, prior)
+    method.check_memory(math.prod(batch), rows.k + (family.extra is not None), dtype)
+    data = reduce_rows(rows, own, dtype) if isinstance(family, Gaussian) else rows
+    data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
+    post = method.fit(Problems(data, prior, family, rows.uses, seed, batch, dtype))
+    warn_flagged(post.status)
+    return post

@@ -1,0 +1,38 @@
+"""Fill in a call's defaults, and refuse a family, prior and method that do not go together."""
+
+from typing import Any
+
+from bayesjax.methods.base import Method
+from bayesjax.methods.exact import Exact
+from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
+from bayesjax.model.families import Family, Gaussian, as_family
+from bayesjax.model.priors import Prior
+
+
+def check_method(method: Any) -> Method:
+    if not isinstance(method, Method):
+        raise TypeError(f"method must be a route such as bj.Exact() or bj.MCMC(), not {method!r}")
+    return method
+
+
+def choose(
+    family: Any, prior: Any, method: Any, uses: frozenset[str]
+) -> tuple[Family, Prior, Method]:
+    family = as_family(family)
+    family.check_columns(uses)
+    gaussian = isinstance(family, Gaussian)
+    if prior is None:
+        prior = Jeffreys()
+    if not isinstance(prior, Prior):
+        raise TypeError(
+            f"prior must be such as bj.Conjugate(...) or bj.Independent(...), not {prior!r}"
+        )
+    if isinstance(prior, ConjugatePrior) and not gaussian:
+        raise ValueError(
+            f"{type(prior).__name__} is a prior for the gaussian family; "
+            f"for {family.name} use Weak or Independent"
+        )
+    if method is None:
+        method = Exact()
+    check_method(method).check(family, prior)
+    return family, prior, method

@@ -1,0 +1,1 @@
+"""The routes from a model to its posterior, one to a file."""

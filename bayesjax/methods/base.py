@@ -1,0 +1,41 @@
+"""What a route is given, and what it must do."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesjax.batching.arrays import Shape
+from bayesjax.batching.keys import Seed
+from bayesjax.model.factor import Factor
+from bayesjax.model.families import Family
+from bayesjax.model.priors import Prior
+from bayesjax.model.rows import Rows
+
+
+@dataclass(frozen=True)
+class Problems:
+    """A batch of regressions. Gaussian ones arrive as factors, and the rest as rows."""
+
+    data: Factor | Rows
+    prior: Prior
+    family: Family
+    uses: frozenset[str]
+    seed: Seed | None
+    batch: Shape
+    dtype: np.dtype
+
+
+class Method:
+    """Frozen settings for one route."""
+
+    random: ClassVar[bool] = True
+
+    def check(self, family: Family, prior: Prior) -> None:
+        """Raise if this route cannot fit the model."""
+
+    def check_memory(self, count: int, size: int, dtype: np.dtype) -> None:
+        """Raise if the results for `count` problems of `size` parameters cannot fit."""
+
+    def fit(self, problems: Problems) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""What is being fitted: families, priors, the triangular factor and the log density."""

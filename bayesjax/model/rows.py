@@ -1,0 +1,101 @@
+"""The rows of a regression: checking their shapes, and deciding which ones count."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.batching.arrays import Array, Shape, as_numbers, broadcast_batches, lift, namespace
+from bayesjax.batching.pytree import struct
+
+OPTIONAL = ("weights", "offset", "trials")
+
+
+@struct
+class Rows:
+    """`X` is `(..., n, k)`, and the others are `(..., n)` or None."""
+
+    X: Array
+    y: Array
+    weights: Array = None
+    offset: Array = None
+    trials: Array = None
+
+    @property
+    def k(self) -> int:
+        return self.X.shape[-1]
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return frozenset(name for name in OPTIONAL if getattr(self, name) is not None)
+
+    def filled(self, dtype: Any) -> "Rows":
+        """One problem's rows in `dtype`, with every optional column present."""
+
+        def column(value: Array, default: float) -> Array:
+            return (
+                jnp.full(self.X.shape[0], default, dtype) if value is None else value.astype(dtype)
+            )
+
+        return Rows(
+            self.X.astype(dtype),
+            column(self.y, 0),
+            column(self.weights, 1),
+            column(self.offset, 0),
+            column(self.trials, 1),
+        )
+
+
+def check_rows(X: Any, y: Any, name: str = "X", **optional: Any) -> tuple[Rows, Shape]:
+    """Check shapes and give every array the same number of batch axes. `y` may be None."""
+    X = as_numbers(X, name)
+    if X.ndim < 2 or X.shape[-1] == 0:
+        raise ValueError(
+            f"{name} must have shape (..., n, k) with k >= 1, not {X.shape}; "
+            "for one predictor use x[:, None], and for one row x[None, :]"
+        )
+    n = X.shape[-2]
+    columns = {}
+    for label, value in {"y": y, **optional}.items():
+        if value is None:
+            continue
+        array = as_numbers(value, label)
+        if label != "y" and array.shape[-1:] in ((), (1,)):
+            array = namespace(array).broadcast_to(array, (*array.shape[:-1], n))
+        if array.shape[-1:] != (n,):
+            raise ValueError(
+                f"{label} must have shape (..., {n}) to match {name} {X.shape}, not {array.shape}"
+            )
+        columns[label] = array
+    batch = broadcast_batches({name: X.shape[:-2]} | {c: a.shape[:-1] for c, a in columns.items()})
+    columns = {label: lift(array, array.shape[:-1], batch) for label, array in columns.items()}
+    return Rows(lift(X, X.shape[:-2], batch), columns.pop("y", None), **columns), batch
+
+
+def screen(rows: Rows) -> tuple[Rows, Array, Array]:
+    """Blank the rows that are left out, so that they reach no value and no gradient.
+
+    Takes one problem's filled rows. Returns them with which are used, and whether the problem is
+    valid: it has no infinite value or negative weight in a row that is not left out.
+    """
+    columns = jnp.stack([rows.y, rows.weights, rows.offset, rows.trials], axis=1)
+    missing = jnp.isnan(rows.X).any(1) | jnp.isnan(columns).any(1) | (rows.weights == 0)
+    sound = jnp.isfinite(rows.X).all(1) & jnp.isfinite(columns).all(1) & (rows.weights > 0)
+    blanked = Rows(
+        jnp.where(sound[:, None], rows.X, 0),
+        *(jnp.where(sound, c, 0) for c in (rows.y, rows.weights, rows.offset, rows.trials)),
+    )
+    return blanked, sound, jnp.all(sound | missing)
+
+
+def constant_columns(X: Array, used: Array) -> Array:
+    """Each column's value where it is the same in every used row, and NaN elsewhere."""
+    low = jnp.min(X, axis=0, where=used[:, None], initial=np.inf)
+    high = jnp.max(X, axis=0, where=used[:, None], initial=-np.inf)
+    return jnp.where(low == high, low, jnp.nan)
+
+
+def intercept_mask(constant: Array) -> Array:
+    """Marks the intercept: the first column that is constant and not zero, if there is one."""
+    candidates = jnp.abs(constant) > 0
+    return candidates & (jnp.cumsum(candidates) == 1)

@@ -1,0 +1,172 @@
+"""Distribution functions that JAX lacks or that lose digits at large degrees of freedom.
+
+They are elementwise. NumPy input goes to SciPy; JAX input stays traceable and differentiable.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special as jsp
+import numpy as np
+import scipy.special
+
+from bayesjax.batching.arrays import Array, has_jax, namespace
+
+MAX_ROOT_STEPS = 100
+
+
+def library(*values: Any) -> Any:
+    return jsp if has_jax(*values) else scipy.special
+
+
+def guarded(fn: Callable[..., Array], *values: Any) -> Array:
+    """An elementwise `fn` that gives NaN for NaN, without letting it into any gradient."""
+    if not has_jax(values):
+        with np.errstate(all="ignore"):
+            return fn(*values)
+    dtype = jnp.result_type(np.float32, *(v for v in values if isinstance(v, jax.Array)))
+    arrays = jnp.broadcast_arrays(*(jnp.asarray(v, dtype) for v in values))
+    missing = jnp.stack([jnp.isnan(a) for a in arrays]).any(0)
+    return jnp.where(missing, jnp.nan, fn(*(jnp.where(missing, 0.5, a) for a in arrays)))
+
+
+def log_half_step(a: Array) -> Array:
+    """log Gamma(a + 1/2) - log Gamma(a) - log(a) / 2, by its series where the terms cancel."""
+    xp, gammaln = namespace(a), library(a).gammaln
+    switch = 25 if xp.asarray(a).dtype == np.float64 else 4
+    small, r = xp.where(a < switch, a, switch), 1 / xp.where(a < switch, switch, a)
+    series = r * (-1 / 8 + r**2 * (1 / 192 + r**2 * (-1 / 640 + r**2 * 17 / 14336)))
+    return xp.where(a < switch, gammaln(small + 0.5) - gammaln(small) - xp.log(small) / 2, series)
+
+
+def t_log_pdf(x: Array, df: Array) -> Array:
+    xp = namespace(x, df)
+    return log_half_step(df / 2) - math.log(2 * math.pi) / 2 - (df + 1) / 2 * xp.log1p(x**2 / df)
+
+
+def invert(fn: Callable[[Array], Array], target: Array, low: Array, high: Array) -> Array:
+    """Solve fn(x) = target in [low, high] for an increasing, elementwise `fn`.
+
+    Newton's method, bisecting when a step leaves the bracket. Each element stops by itself, and a
+    last step outside the loop carries the implicit derivative.
+    """
+    target, low, high = jnp.broadcast_arrays(target, low, high)
+    tolerance = jnp.finfo(low.dtype).eps ** 0.6 * jax.lax.stop_gradient(high - low)
+
+    def step(state: tuple) -> tuple:
+        count, x, low, high, active = state
+        value, slope = jax.lax.stop_gradient(jax.jvp(fn, (x,), (jnp.ones_like(x),)))
+        error = value - jax.lax.stop_gradient(target)
+        low, high = jnp.where(error < 0, x, low), jnp.where(error > 0, x, high)
+        newton = x - error / slope
+        new = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+        moving = active & (jnp.abs(new - x) > tolerance)
+        return count + 1, jnp.where(active, new, x), low, high, moving
+
+    bracket = jax.lax.stop_gradient(((low + high) / 2, low, high))
+    x = jax.lax.while_loop(
+        lambda state: (state[0] < MAX_ROOT_STEPS) & state[-1].any(),
+        step,
+        (0, *bracket, tolerance > 0),
+    )[1]
+    value, slope = jax.jvp(fn, (x,), (jnp.ones_like(x),))
+    slope = jax.lax.stop_gradient(slope)
+    shift = (value - target) / jnp.where(slope > 0, slope, 1)
+    return x - (shift - jax.lax.stop_gradient(shift))
+
+
+def _t_log_tail(u: Array, df: Array) -> Array:
+    """log P(T > sqrt(df) sinh u) for u >= 0: the integral of cosh^-df, by a double-exponential rule.
+
+    JAX's incomplete beta function has no derivative in df and loses digits as df grows.
+    """
+
+    def log_cosh(v: Array) -> Array:
+        near = jnp.log1p(2 * jnp.sinh(jnp.minimum(v, 1) / 2) ** 2)
+        return jnp.where(v < 1, near, v - math.log(2) + jnp.log1p(jnp.exp(-2 * v)))
+
+    step = 0.125
+    t = np.arange(-3.5, 4.01, step).reshape(-1, *(1,) * u.ndim)
+    nodes = np.exp(t - np.exp(-t))
+    weights = (step * nodes * (1 + np.exp(-t))).astype(u.dtype)
+    width = jax.lax.stop_gradient(1 / (df * jnp.tanh(u) + jnp.minimum(jnp.sqrt(df), df)))
+    start = log_cosh(u)
+    fall = log_cosh(u[None] + width[None] * nodes.astype(u.dtype)) - start[None]
+    area = width * jnp.sum(weights * jnp.exp(-df[None] * fall), axis=0)
+    return log_half_step(df / 2) + jnp.log(area * jnp.sqrt(df / (2 * math.pi))) - df * start
+
+
+@jax.jit
+def _t_cdf(x: Array, df: Array) -> Array:
+    finite = jnp.isfinite(x)
+    u = jnp.arcsinh(jnp.where(finite, jnp.where(x < 0, -x, x), 0) / jnp.sqrt(df))
+    tail = jnp.where(finite, jnp.exp(_t_log_tail(u, df)), 0)
+    return jnp.where(x < 0, tail, 1 - tail)
+
+
+def t_cdf(x: Array, df: Array) -> Array:
+    return _t_cdf(*jnp.broadcast_arrays(x, df)) if has_jax(x, df) else scipy.special.stdtr(df, x)
+
+
+@jax.jit
+def _t_quantile(q: Array, df: Array) -> Array:
+    inside = (q > 0) & (q < 1)
+    log_tail = jnp.log(jnp.where(inside, jnp.where(q < 0.5, q, 1 - q), 0.5))
+    # The tail is below cosh(u)^-df, which bounds u.
+    high = jnp.sqrt(-2 * log_tail / df) - log_tail / df
+    u = invert(lambda u: -_t_log_tail(u, df), -log_tail, jnp.zeros_like(high), high)
+    return jnp.where(q < 0.5, -1, 1) * jnp.where(inside, jnp.sqrt(df) * jnp.sinh(u), jnp.inf)
+
+
+def _once_per_shape(fn: Callable[[Array, Array], Array], shape: Array, q: Array) -> Array:
+    """SciPy's quantiles are slow, and a batch has few different degrees of freedom."""
+    if np.size(q) > 1:
+        return fn(shape, q)
+    distinct, index = np.unique(shape, return_inverse=True)
+    values = fn(distinct, np.reshape(q, ())).astype(distinct.dtype)
+    return values[index].reshape(np.broadcast_shapes(np.shape(shape), np.shape(q)))
+
+
+def t_quantile(q: Array, df: Array) -> Array:
+    if has_jax(q, df):
+        return _t_quantile(*jnp.broadcast_arrays(q, df))
+    ends = np.where(q == 0, -np.inf, np.inf).astype(np.result_type(df))
+    return np.where((q == 0) | (q == 1), ends, _once_per_shape(scipy.special.stdtrit, df, q))
+
+
+@jax.jit(static_argnames="upper")
+def _gamma_tail(x: Array, a: Array, upper: bool) -> Array:
+    # Past this shape the Wilson-Hilferty cube root is closer than JAX's series.
+    switch = 1e6 if a.dtype == np.float64 else 300.0
+    exact = jsp.gammaincc if upper else jsp.gammainc
+    series = exact(jnp.minimum(a, switch), jnp.where(a < switch, x, 1))
+    z = 3 * jnp.sqrt(a) * (jnp.expm1(jnp.log(x / a) / 3) + 1 / (9 * a))
+    return jnp.where(a < switch, series, jsp.ndtr(-z if upper else z))
+
+
+def gamma_tail(x: Array, a: Array, upper: bool) -> Array:
+    """P(G > x) if `upper`, else P(G <= x), for G ~ Gamma(a, 1)."""
+    if has_jax(x, a):
+        return _gamma_tail(*jnp.broadcast_arrays(x, a), upper=upper)
+    return (scipy.special.gammaincc if upper else scipy.special.gammainc)(a, x)
+
+
+@jax.jit
+def _gamma_isf(q: Array, a: Array) -> Array:
+    inside = (q > 0) & (q < 1)
+    p = jnp.where(inside, q, 0.5)
+    # Chernoff's bounds on each tail of log(G / a).
+    below, above = -jnp.log1p(-p) / a, -jnp.log(p) / a
+    low, high = -jnp.sqrt(2 * below) - below, jnp.sqrt(2 * above)
+    log_ratio = invert(lambda v: -_gamma_tail(a * jnp.exp(v), a, upper=True), -p, low, high)
+    return jnp.where(inside, a * jnp.exp(log_ratio), jnp.where(q == 0, jnp.inf, 0))
+
+
+def gamma_isf(q: Array, a: Array) -> Array:
+    """The x with P(G > x) = q."""
+    if has_jax(q, a):
+        return _gamma_isf(*jnp.broadcast_arrays(q, a))
+    return _once_per_shape(scipy.special.gammainccinv, a, q)

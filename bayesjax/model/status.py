@@ -1,0 +1,125 @@
+"""The verdict that every problem carries."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesjax.batching.arrays import Array, is_traced, namespace
+
+
+class Status(IntEnum):
+    """Whether a problem's answer can be trusted. The integers are stable.
+
+    Where several apply, the lowest code other than `OK` wins.
+    """
+
+    OK = 0
+    INVALID_PRIOR = 1
+    INVALID_DATA = 2
+    OUT_OF_SUPPORT = 3
+    NO_DATA = 4
+    TOO_FEW_ROWS = 5
+    NO_MODE = 6
+    PERFECT_FIT = 7
+    COLLAPSED = 8
+    DIVERGED = 9
+    NOT_CONVERGED = 10
+    LOW_ESS = 11
+    POOR_APPROXIMATION = 12
+    ILL_CONDITIONED = 13
+    NOT_IDENTIFIED = 14
+    UNKNOWN_GROUP = 15
+    MISSING_INPUT = 16
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+    @property
+    def remedy(self) -> str:
+        return _REMEDIES[self]
+
+    @property
+    def usable(self) -> bool:
+        """Whether a problem with this status has an answer at all."""
+        return bool(is_usable(np.int32(self)))
+
+
+_REMEDIES = {
+    Status.OK: "none needed",
+    Status.INVALID_PRIOR: "give a finite mean, a positive definite precision and positive scales",
+    Status.INVALID_DATA: "remove infinite or overflowing values and negative weights",
+    Status.OUT_OF_SUPPORT: "check that the response suits the family, such as whole counts",
+    Status.NO_DATA: "add rows without missing values, or use a proper prior",
+    Status.TOO_FEW_ROWS: "add rows, drop terms, or use a proper prior",
+    Status.NO_MODE: "the data leave a parameter unbounded, as under separation; use a proper prior",
+    Status.PERFECT_FIT: "the noise cannot be estimated; add rows or use a proper prior on sigma",
+    Status.COLLAPSED: "the particles are too close together; use the default kernel or MCMC",
+    Status.DIVERGED: "use MCMC, a higher target_accept, or another parametrisation",
+    Status.NOT_CONVERGED: "run for longer, or use MCMC",
+    Status.LOW_ESS: "take more draws, or use MCMC",
+    Status.POOR_APPROXIMATION: "the posterior is far from this route's shape; use MCMC",
+    Status.ILL_CONDITIONED: "centre and scale the columns and the response, or use float64",
+    Status.NOT_IDENTIFIED: "the data do not identify some terms; drop constant or repeated columns",
+    Status.UNKNOWN_GROUP: "the fit never saw this group; fit it first",
+    Status.MISSING_INPUT: "fill in the row's missing or invalid predictors",
+}
+
+
+def is_usable(status: Array) -> Array:
+    return (status == 0) | ((status >= Status.PERFECT_FIT) & (status <= Status.NOT_IDENTIFIED))
+
+
+def worst(first: Array, second: Array) -> Array:
+    """The status that wins."""
+    xp = namespace(first, second)
+    return xp.where((first == 0) | ((second != 0) & (second < first)), second, first)
+
+
+def verdict(checks: dict[Status, Any]) -> Array:
+    """The winning status among those whose condition holds."""
+    xp = namespace(list(checks.values()))
+    status = np.int32(Status.OK)
+    for code in sorted(checks, reverse=True):
+        status = xp.where(checks[code], np.int32(code), status)
+    return status
+
+
+class StatusWarning(UserWarning):
+    """Some problems in a batch are not ok."""
+
+
+_NAMED = 3
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+def warn_flagged(status: Array, describe: Callable[[int], str] | None = None) -> None:
+    """Give one warning for the whole batch, unless it is traced or all ok."""
+    if is_traced(status) or not np.any(codes := np.asarray(status)):
+        return
+
+    def name(flat: int) -> str:
+        if describe is not None:
+            return describe(flat)
+        index = tuple(map(int, np.unravel_index(flat, codes.shape)))
+        return str(index) if len(index) > 1 else str(flat)
+
+    lines = [f"{np.count_nonzero(codes):,} of {codes.size:,} problems are not ok:"]
+    for code in np.unique(codes[codes != 0]):
+        where = np.flatnonzero(codes == code)
+        first = ", ".join(name(int(i)) for i in where[:_NAMED]) + ", ..." * (len(where) > _NAMED)
+        lines.append(f"  {len(where):,} {Status(code).label} ({first}): {Status(code).remedy}")
+    warnings.warn("\n".join(lines), StatusWarning, stacklevel=_caller_depth())
+
+
+def _caller_depth() -> int:
+    """The stack level of the first frame outside the package."""
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        depth, frame = depth + 1, frame.f_back
+    return depth

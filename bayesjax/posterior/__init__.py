@@ -1,0 +1,1 @@
+"""Results: posteriors, their marginals, predictions and diagnostics."""

@@ -1,0 +1,182 @@
+"""The interface that the result of every route shares."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from bayesjax.batching.arrays import (
+    Array,
+    Shape,
+    as_numbers,
+    broadcast_batches,
+    has_jax,
+    is_traced,
+    lift,
+    take,
+    working_dtype,
+)
+from bayesjax.batching.keys import Seed, seeds
+from bayesjax.batching.mapping import map_problems
+from bayesjax.batching.pytree import settings, static, struct
+from bayesjax.model.rows import Rows, check_rows
+from bayesjax.model.status import Status, is_usable
+from bayesjax.posterior.marginals import Joint, Marginal
+
+
+@struct
+class Draws:
+    """Joint draws: `coef` is `(..., draws, k)`, and the others `(..., draws)` or None."""
+
+    coef: Array
+    sigma: Array = None
+    dispersion: Array = None
+
+
+@settings
+class Count:
+    """A length that passes into a compiled function."""
+
+    value: int
+
+    def __post_init__(self) -> None:
+        if operator.index(self.value) < 1:
+            raise ValueError(f"num_draws must be at least 1, not {self.value}")
+
+
+@struct
+class Batch:
+    """Results for a batch of problems. Every leaf starts with the batch's axes."""
+
+    status: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self.status.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return next(a.dtype for a in jax.tree.leaves(self) if a.dtype.kind == "f")
+
+    @property
+    def ok(self) -> Array:
+        return self.status == Status.OK
+
+    @property
+    def usable(self) -> Array:
+        """Whether each problem has an answer at all."""
+        return is_usable(self.status)
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> Self:
+        return take(self, self.shape, index)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        if is_traced(self.status) or not hasattr(self.status, "shape"):
+            return f"{type(self).__name__}(status={self.status})"
+        codes, counts = np.unique(np.asarray(self.status), return_counts=True)
+        tally = "".join(f", {Status(c).label}={n}" for c, n in zip(codes, counts, strict=True))
+        return f"{type(self).__name__}(shape={self.shape}{tally})"
+
+    def _map(
+        self, fn: Callable[..., Any], *args: Any, batch: Shape | None = None, work: int = 0
+    ) -> Any:
+        """Call `fn(self, *args)` on each problem. `batch` is the arguments', where it differs."""
+        own = self.shape if batch is None else batch
+        both = broadcast_batches({"the posterior": self.shape, "the new input": own})
+        dtype = working_dtype(None, self, args) if has_jax(self, args) else self.dtype
+        mine, others = lift(self, self.shape, both), lift(args, own, both)
+        return map_problems(fn, both, mine, *others, dtype=dtype, work=work)
+
+
+@struct
+class Posterior(Batch):
+    """A regression's posterior, by any route."""
+
+    method: Any = static()
+    family: Any = static()
+    uses: frozenset[str] = static()
+
+    @property
+    def n(self) -> Array:
+        """The rows used."""
+        raise NotImplementedError
+
+    @property
+    def k(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def coef(self) -> Joint:
+        raise NotImplementedError
+
+    @property
+    def sigma(self) -> Marginal | None:
+        """The noise's scale, or None if the family has none."""
+        return self._extra() if self.family.extra == "sigma" else None
+
+    @property
+    def dispersion(self) -> Marginal | None:
+        """The negative binomial's phi, or None for other families."""
+        return self._extra() if self.family.extra == "dispersion" else None
+
+    def _extra(self) -> Marginal:
+        raise NotImplementedError
+
+    def _linear(self, A: Array, batch: Shape) -> Joint:
+        raise NotImplementedError
+
+    def _predict(self, rows: Rows, batch: Shape) -> Any:
+        raise NotImplementedError
+
+    def _sample_one(self, seed: Seed, count: Count) -> Draws:
+        raise NotImplementedError
+
+    def summary_columns(self) -> dict[str, Array]:
+        """The diagnostics that a table's summary shows, by problem or by problem and term."""
+        return {}
+
+    def sample(self, key: Any, num_draws: int) -> Draws:
+        """Joint draws of the parameters. Those without an answer are NaN."""
+        count = Count(num_draws)
+        work = num_draws * (self.k + 1)
+        return self._map(type(self)._sample_one, seeds(key, self.shape), count, work=work)
+
+    def linear(self, A: Any) -> Marginal:
+        """Marginals of `A @ coef`: `(..., m)` for `A` of shape `(..., m, k)`, `(...)` for `(k,)`."""
+        A = as_numbers(A, "A")
+        if A.shape[-1:] != (self.k,):
+            raise ValueError(f"A must have shape (..., m, {self.k}) or ({self.k},), not {A.shape}")
+        if A.ndim > 1:
+            return self._linear(A, A.shape[:-2])
+        marginal = self._linear(A[None], ()).marginal
+        return jax.tree.map(lambda a: a.squeeze(len(self.shape)), marginal)
+
+    def predict(
+        self, X_new: Any, *, weights: Any = None, offset: Any = None, trials: Any = None
+    ) -> Any:
+        """The distribution of a new response at each row of `X_new`, `(..., m, k)`."""
+        rows = self.check_new_rows(X_new, None, "X_new", weights, offset, trials)
+        return self._predict(*rows)
+
+    def check_new_rows(
+        self, X: Any, y: Any, name: str, weights: Any, offset: Any, trials: Any = None
+    ) -> tuple[Rows, Shape]:
+        """Check later rows against what the fit was given."""
+        rows, batch = check_rows(X, y, name, weights=weights, offset=offset, trials=trials)
+        if rows.k != self.k:
+            raise ValueError(f"{name} has {rows.k} columns, but the fit had {self.k}")
+        for missing in sorted(self.uses - rows.uses - {"weights"}):
+            raise ValueError(f"the fit used {missing}, so pass {missing}= here too")
+        self.family.check_columns(rows.uses)
+        return rows, batch

@@ -1,0 +1,250 @@
+"""The exact posterior of the Gaussian family under `Jeffreys`, `Conjugate` or `Zellner`."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from bayesjax.batching.arrays import (
+    Array,
+    Shape,
+    as_numbers,
+    broadcast_batches,
+    cast,
+    has_jax,
+    is_traced,
+    lift,
+    namespace,
+    spread,
+    working_dtype,
+)
+from bayesjax.batching.keys import Seed
+from bayesjax.batching.mapping import map_problems
+from bayesjax.batching.pytree import build, replace, struct
+from bayesjax.model import factor as factors
+from bayesjax.model.closed_form import ClosedForm, closed_form, log_evidence, stacked
+from bayesjax.model.conjugate import Conjugate, ConjugatePrior, Jeffreys, Zellner
+from bayesjax.model.factor import Factor
+from bayesjax.model.least_squares import rounding
+from bayesjax.model.linalg import invert_upper
+from bayesjax.model.reduce import reduce_rows
+from bayesjax.model.rows import Rows
+from bayesjax.model.status import warn_flagged
+from bayesjax.posterior import conjugate_prediction as prediction
+from bayesjax.posterior.base import Count, Draws, Posterior
+from bayesjax.posterior.coefficients import lengths, student_marginal, summarise
+from bayesjax.posterior.conjugate_prediction import ConjugatePrediction, LeaveOneOut
+from bayesjax.posterior.marginals import Joint, Marginal, NoiseMarginal, StudentMarginal, inflate
+
+
+@struct
+class ExactDiagnostics:
+    rank: Array  # of the design, with the prior's rows
+    condition: Array  # of its columns scaled to unit length
+
+
+@struct
+class ConjugatePosterior(Posterior):
+    """beta is multivariate t, and sigma^2 scaled inverse chi-squared.
+
+    It keeps the data's factor and the prior apart, with the coefficients' marginals. Everything
+    else is solved from the factor on request, which keeps a batch small.
+    """
+
+    factor: Factor
+    prior: ConjugatePrior
+    marginal: StudentMarginal
+
+    @classmethod
+    def from_factor(cls, factor: Factor, prior: ConjugatePrior, batch: Shape, **fixed: Any) -> Self:
+        """`factor` and `prior` have as many batch axes as `batch`."""
+        prior = cast(prior, factor.y.dtype)
+        marginal, status = summarise(factor, prior, batch)
+        factor, prior = spread((factor, prior), batch, namespace(status))
+        return cls(status=status, factor=factor, prior=prior, marginal=marginal, **fixed)
+
+    def solve(self) -> ClosedForm:
+        """For one problem."""
+        return closed_form(self.factor, self.prior)
+
+    @property
+    def n(self) -> Array:
+        return self.factor.n
+
+    @property
+    def k(self) -> int:
+        return self.factor.x.shape[-1]
+
+    @property
+    def coef(self) -> Joint:
+        return Joint(self.marginal, Partial(_covariances, self, None))
+
+    def _extra(self) -> Marginal:
+        return NoiseMarginal(self.marginal.scale[..., 0], self.marginal.df[..., 0])
+
+    @property
+    def diagnostics(self) -> ExactDiagnostics:
+        return self._map(_diagnostics)
+
+    @property
+    def params(self) -> Conjugate:
+        """The posterior as a prior: mu_n, Lambda_n, nu_n and s_n."""
+        return self._map(_params, work=2 * self.k**2)
+
+    @property
+    def log_evidence(self) -> Array:
+        """log p(y). Under `Zellner`, up to a constant shared by all models with an intercept."""
+        if isinstance(self.prior, Jeffreys):
+            raise ValueError("Jeffreys is improper and has no evidence; use Zellner or Conjugate")
+        return self._map(_log_evidence)
+
+    def _linear(self, A: Array, batch: Shape) -> Joint:
+        marginal = self._map(_combine, A, batch=batch, work=A.shape[-2] * self.k)
+        return Joint(marginal, Partial(_covariances, self, A))
+
+    def _predict(self, rows: Rows, batch: Shape) -> ConjugatePrediction:
+        pred = self._map(_predict, rows, batch=batch, work=rows.X.shape[-2] * (self.k + 4))
+        kept = lift(self, self.shape, pred.shape), lift(rows, batch, pred.shape)
+        source, rows = spread(kept, pred.shape, namespace(pred))
+        return ConjugatePrediction(**vars(pred), source=source, rows=rows)
+
+    def _sample_one(self, seed: Seed, count: Count) -> Draws:
+        post = self.solve()
+        coef_key, noise_key = jax.random.split(seed.key())
+        sigma = post.scale * prediction.draw_noise(noise_key, post.df, count.value)
+        normal = jax.random.normal(coef_key, (count.value, self.k), sigma.dtype)
+        coef = post.solution.coef[None] + sigma[:, None] * (normal @ post.solution.root.T)
+        known = post.has_spread & post.solution.identified[None]
+        return Draws(jnp.where(known, coef, jnp.nan), jnp.where(post.has_spread, sigma, jnp.nan))
+
+    def loo(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> LeaveOneOut:
+        """Predict each of the fitted rows from the others, exactly and without refitting.
+
+        `Zellner`'s prior is held as it is for all the rows.
+        """
+        if "weights" in self.uses and weights is None:
+            raise ValueError("the fit used weights, so pass weights= here too")
+        rows, batch = self.check_new_rows(X, y, "X", weights, offset)
+        return self._map(_leave_one_out, rows, batch=batch, work=6 * rows.X.shape[-2])
+
+    def update(
+        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = 1.0
+    ) -> Self:
+        """Add rows; the result equals one fit on all of them.
+
+        `discount`, from 0 to 1, raises the earlier rows' likelihood to that power. The prior keeps
+        its full weight.
+        """
+        rows, batch = self.check_new_rows(X, y, "X", weights, offset)
+        discount = as_numbers(discount, "discount")
+        if not is_traced(discount) and not np.all((discount >= 0) & (discount <= 1)):
+            raise ValueError(f"discount must lie between 0 and 1, not {discount}")
+        dtype = self.dtype
+        if has_jax(self, rows):
+            dtype = working_dtype(None, self if has_jax(self) else rows)
+            rows = jax.tree.map(lambda a: jnp.asarray(a, dtype), rows)
+        post = self.absorb(reduce_rows(rows, batch, dtype), discount, self.uses)
+        warn_flagged(post.status)
+        return post
+
+    def merge(self, other: Self) -> Self:
+        """The posterior from both fits' rows, counting their common prior once."""
+        if not isinstance(other, ConjugatePosterior) or other.k != self.k:
+            raise ValueError(f"merge needs another exact posterior with {self.k} coefficients")
+        if type(self.prior) is not type(other.prior):
+            raise ValueError("merge needs both fits to have the same prior")
+        same = self._map(_same_prior, other, batch=other.shape)
+        if not is_traced(same) and not np.all(same):
+            raise ValueError("merge needs both fits to have the same prior")
+        xp = namespace(other, same)
+        theirs = spread(lift(other.factor, other.shape, same.shape), same.shape, xp)
+        theirs = replace(theirs, valid=theirs.valid & same)  # a traced mismatch cannot raise
+        post = self.absorb(theirs, np.ones(()), self.uses | other.uses)
+        warn_flagged(post.status)
+        return post
+
+    def absorb(self, new: Factor, discount: Array, uses: frozenset[str]) -> Self:
+        """Add the rows that a factor stands for."""
+        shapes = {"the posterior": self.shape, "the rows": new.n.shape, "discount": discount.shape}
+        batch = broadcast_batches(shapes)
+        old, prior = lift((self.factor, self.prior), self.shape, batch)
+        discount = lift(discount.astype(new.y.dtype), discount.shape, batch)
+        new = lift(new, new.n.shape, batch)
+        factor = map_problems(_absorb, batch, old, new, discount, dtype=new.y.dtype)
+        return self.from_factor(
+            factor, prior, batch, method=self.method, family=self.family, uses=uses
+        )
+
+
+def _combine(posterior: ConjugatePosterior, A: Array) -> StudentMarginal:
+    post = posterior.solve()
+    solution, A = post.solution, A.astype(post.df.dtype)
+    unit = lengths(A @ solution.root)
+    return student_marginal(post, A @ solution.coef, unit, solution.identifies(A))
+
+
+def _covariance(posterior: ConjugatePosterior, A: Array) -> Array:
+    post = posterior.solve()
+    root, known = post.solution.root, post.solution.identified
+    if A is not None:
+        root, known = A @ root, post.solution.identifies(A.astype(root.dtype))
+    shape = post.scale**2 * root @ root.T
+    # With df <= 2 the variances are infinite, and the covariances do not exist.
+    exists = (post.df > 2) | jnp.eye(len(root), dtype=bool)
+    known = jnp.outer(known, known) & post.has_spread & exists
+    return jnp.where(known, inflate(shape, post.df), jnp.nan)
+
+
+def _covariances(posterior: ConjugatePosterior, A: Array) -> Array:
+    batch, m = ((), posterior.k) if A is None else (A.shape[:-2], A.shape[-2])
+    return posterior._map(_covariance, A, batch=batch, work=m * m)
+
+
+def _diagnostics(posterior: ConjugatePosterior) -> ExactDiagnostics:
+    solution = posterior.solve().solution
+    return ExactDiagnostics(solution.rank.astype(jnp.int32), solution.condition)
+
+
+def _params(posterior: ConjugatePosterior) -> Conjugate:
+    post, marginal = posterior.solve(), posterior.marginal
+    X = stacked(posterior.factor, posterior.prior.rows(posterior.factor))[0]
+    full = post.solution.rank == posterior.k
+    root = invert_upper(jnp.where(full, post.solution.root, jnp.eye(posterior.k, dtype=X.dtype)))
+    return build(
+        Conjugate,
+        mean=marginal.loc,
+        precision=jnp.where(post.has_centre, X.T @ X, jnp.nan),
+        df=jnp.where(post.has_centre, post.df, jnp.nan),
+        scale=marginal.scale[0],
+        root=jnp.where(full, root, jnp.nan),
+        precision_axes=2,
+    )
+
+
+def _log_evidence(posterior: ConjugatePosterior) -> Array:
+    return log_evidence(posterior.factor, posterior.prior)
+
+
+def _predict(posterior: ConjugatePosterior, rows: Rows) -> prediction.StudentPrediction:
+    return prediction.predict(posterior.solve(), rows)
+
+
+def _leave_one_out(posterior: ConjugatePosterior, rows: Rows) -> LeaveOneOut:
+    tolerance = rounding(posterior.n, posterior.k, posterior.factor.y.dtype)
+    return prediction.leave_one_out(posterior.solve(), rows, tolerance)
+
+
+def _same_prior(a: ConjugatePosterior, b: ConjugatePosterior) -> Array:
+    """Compared on the same rows, so that the way each prior was written does not matter."""
+    if isinstance(a.prior, Zellner) and (a.prior.g is None) != (b.prior.g is None):  # type: ignore[attr-defined]
+        return jnp.array(False)
+    first, second = (jax.tree.leaves(post.prior.rows(a.factor)) for post in (a, b))
+    tolerance = 8 * jnp.finfo(a.factor.y.dtype).eps
+    close = (jnp.allclose(u, v, tolerance, 0) for u, v in zip(first, second, strict=True))
+    return jnp.stack(list(close)).all()
+
+
+def _absorb(old: Factor, new: Factor, discount: Array) -> Factor:
+    return factors.merge(factors.discounted(old, discount), new)

@@ -1,0 +1,186 @@
+"""Marginal distributions, one for each element of an array, behind one interface.
+
+`quantile`, `cdf` and `sf` broadcast their argument against `mean`. A list of probabilities gives
+`quantile` a new first axis, as in `numpy.quantile`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesjax.batching.arrays import Array, as_numbers, compact, has_jax, is_traced, namespace
+from bayesjax.batching.pytree import struct
+from bayesjax.model import special
+from bayesjax.model.special import guarded
+
+
+def tail_probability(level: Any) -> Any:
+    """The probability beyond each end of a central interval."""
+    if not is_traced(level) and not (np.ndim(level) == 0 and 0 < level < 1):
+        raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level}")
+    return (1 - level) / 2
+
+
+class Marginal:
+    """`mean`, `sd`, `quantile(q)`, `cdf(x)`, `sf(x)` and `interval(level)`."""
+
+    @property
+    def mean(self) -> Array:
+        raise NotImplementedError
+
+    @property
+    def sd(self) -> Array:
+        raise NotImplementedError
+
+    def _quantile(self, q: Any) -> Array:
+        raise NotImplementedError
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        raise NotImplementedError
+
+    def quantile(self, q: Any) -> Array:
+        q = as_numbers(q, "q")
+        if not is_traced(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+            raise ValueError(f"q must lie between 0 and 1, not {q}")
+        if q.ndim == 0:
+            return self._quantile(q if is_traced(q) else float(q))
+        return namespace(self, q).stack([self.quantile(each) for each in q])
+
+    def cdf(self, x: Any) -> Array:
+        """P(value <= x)."""
+        return self._tail(as_numbers(x, "x"), upper=False)
+
+    def sf(self, x: Any) -> Array:
+        """P(value > x), accurate far into the tail."""
+        return self._tail(as_numbers(x, "x"), upper=True)
+
+    def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+        """The central interval, as (lower, upper)."""
+        tail = tail_probability(level)
+        return self._quantile(tail), self._quantile(1 - tail)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(mean={self.mean}, sd={self.sd})"
+
+
+@struct
+class Joint(Marginal):
+    """Marginals of a vector, with its covariance, which is worked out only on request."""
+
+    marginal: Marginal
+    covariance: Callable[[], Array]  # a `jax.tree_util.Partial`, so that this is a pytree
+
+    @property
+    def mean(self) -> Array:
+        return self.marginal.mean
+
+    @property
+    def sd(self) -> Array:
+        return self.marginal.sd
+
+    @property
+    def cov(self) -> Array:
+        return self.covariance()
+
+    def _quantile(self, q: Any) -> Array:
+        return self.marginal._quantile(q)
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        return self.marginal._tail(x, upper)
+
+
+def variance_inflation(df: Array) -> Array:
+    """df / (df - 2), and infinite for df <= 2."""
+    xp = namespace(df)
+    return xp.where(df <= 2, xp.inf, df / xp.where(df <= 2, 1, df - 2))
+
+
+def inflate(value: Array, df: Array, power: float = 1) -> Array:
+    """`value * variance_inflation(df) ** power`, with a finite gradient, and 0 for a value of 0."""
+    xp = namespace(value, df)
+    heavy = df <= 2
+    if not has_jax(value, df) and not heavy.any():
+        return value * variance_inflation(df) ** power
+    finite = value * variance_inflation(xp.where(heavy, 3, df)) ** power
+    return xp.where(heavy & (value > 0), xp.inf, finite)
+
+
+@struct
+class StudentMarginal(Marginal):
+    """loc + unit * scale * t(df). `unit` depends on the design alone, so problems can share it."""
+
+    loc: Array
+    unit: Array
+    scale: Array
+    df: Array
+
+    @property
+    def mean(self) -> Array:
+        """The centre, which is also reported where df <= 1 and the mean does not exist."""
+        return self.loc
+
+    @property
+    def sd(self) -> Array:
+        def sd(unit: Array, scale: Array, df: Array) -> Array:
+            if has_jax(unit) or np.any(df <= 2):
+                return inflate(unit * scale, df, 0.5)
+            return unit * inflate(scale, df, 0.5)
+
+        return guarded(sd, self.unit, self.scale, self._df)
+
+    @property
+    def _df(self) -> Array:
+        return compact(self.df, self.df.ndim)
+
+    def _quantile(self, q: Any) -> Array:
+        t = guarded(special.t_quantile, q, self._df)
+        return guarded(lambda m, u, s, t: m + u * (s * t), self.loc, self.unit, self.scale, t)
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        def tail(x: Array, loc: Array, unit: Array, scale: Array, df: Array) -> Array:
+            return special.t_cdf((loc - x if upper else x - loc) / (unit * scale), df)
+
+        return guarded(tail, x.astype(self.loc.dtype), self.loc, self.unit, self.scale, self.df)
+
+
+@struct
+class NoiseMarginal(Marginal):
+    """sigma, where sigma^2 ~ Scaled-Inv-chi^2(df, scale^2)."""
+
+    scale: Array
+    df: Array
+
+    @property
+    def mean(self) -> Array:
+        def mean(scale: Array, df: Array) -> Array:
+            xp = namespace(df)
+            safe = xp.where(df <= 1, 2, df)
+            ratio = xp.sqrt(safe / (safe - 1)) * xp.exp(-special.log_half_step((safe - 1) / 2))
+            return xp.where((df <= 1) & (scale > 0), xp.inf, scale * ratio)
+
+        return guarded(mean, self.scale, self.df)
+
+    @property
+    def sd(self) -> Array:
+        def sd(scale: Array, df: Array) -> Array:
+            xp = namespace(df)
+            safe = xp.where(df <= 2, 3, df)
+            log_share = xp.log1p(-1 / (safe - 1)) - 2 * special.log_half_step((safe - 1) / 2)
+            return inflate(scale * xp.sqrt(-xp.expm1(log_share)), df, 0.5)
+
+        return guarded(sd, self.scale, self.df)
+
+    def _quantile(self, q: Any) -> Array:
+        def quantile(q: Array, scale: Array, df: Array) -> Array:
+            return scale * (df / 2 / special.gamma_isf(q, df / 2)) ** 0.5
+
+        return guarded(quantile, q, self.scale, self.df)
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        def tail(x: Array, scale: Array, df: Array) -> Array:
+            xp = namespace(x, df)
+            precision = df / 2 * (scale / xp.where(x <= 0, 1, x)) ** 2
+            return xp.where(x <= 0, float(upper), special.gamma_tail(precision, df / 2, not upper))
+
+        return guarded(tail, x.astype(self.scale.dtype), self.scale, self.df)
