@@ -44,3 +44,12 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(record)
     yield seen
     jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.fixture(params=["jax", "numba"])
+def reducer(request, monkeypatch):
+    """Send NumPy input of any size through each of the two ways of reducing rows to a factor."""
+    if request.param == "numba":
+        pytest.importorskip("numba")
+    threshold = {"jax": 2**62, "numba": 0}[request.param]
+    monkeypatch.setattr("bayesjax.kernels.MIN_ELEMENTS", threshold)

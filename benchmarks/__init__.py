@@ -1,0 +1,1 @@
+"""Workloads that measure bayesjax beside its peers. Run `python -m benchmarks --help`."""

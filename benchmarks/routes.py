@@ -1,0 +1,16 @@
+"""Our approximate routes, by the names that `--routes` takes."""
+
+import warnings
+from typing import Any
+
+import bayesjax as bj
+
+ROUTES = {"laplace": "Laplace", "hmc": "HMC", "nuts": "NUTS", "mcmc": "MCMC"}
+
+
+def fit_by(route: str, *data: Any, **model: Any) -> Any:
+    """`bj.fit` by a route at its defaults, without its warning: workloads report statuses."""
+    if route not in ROUTES:
+        raise ValueError(f"no route is called {route!r}; choose from {', '.join(ROUTES)}")
+    with warnings.catch_warnings(action="ignore", category=bj.StatusWarning):
+        return bj.fit(*data, method=getattr(bj, ROUTES[route])(), **model)

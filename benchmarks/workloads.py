@@ -1,0 +1,28 @@
+"""The workloads by name."""
+
+from importlib import import_module
+from typing import Any
+
+from benchmarks.options import Options
+
+# Each is the name of a module and of its function, loaded only when asked for.
+WORKLOADS = {
+    "many": "arrays.many",
+    "correlated": "arrays.correlated",
+    "shared": "arrays.shared",
+    "tall": "arrays.tall",
+    "flights": "tables.flights",
+    "ragged": "tables.ragged",
+    "many-scaling": "scaling.many",
+    "ragged-scaling": "scaling.ragged",
+    "logistic": "samplers.logistic",
+    "gaussian": "samplers.gaussian",
+    "posteriordb": "accuracy.posteriordb",
+    "conjugate": "accuracy.conjugate",
+    "calibration": "calibration.calibration",
+}
+
+
+def run(name: str, options: Options) -> list[dict[str, Any]]:
+    module, function = WORKLOADS[name].split(".")
+    return getattr(import_module(f"benchmarks.{module}"), function)(options)

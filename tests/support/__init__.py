@@ -1,0 +1,1 @@
+"""Data and independent answers that several test files share."""
