@@ -21,10 +21,10 @@ FORMULA = "arr_delay ~ dep_delay + distance"
 _NEW_FLIGHT = {"dep_delay": [30], "distance": [1_000]}
 _FEW_FLIGHTS = 8
 _MEANINGS = {
-    Status.NO_DATA: "never arrived with a recorded delay",
-    Status.TOO_FEW_ROWS: "had too few flights",
-    Status.PERFECT_FIT: "lie exactly on their line, so their noise is unknown",
-    Status.NOT_IDENTIFIED: "have a slope that cannot be known, as with only one route",
+    Status.NO_DATA: "with no recorded arrival",
+    Status.TOO_FEW_ROWS: "with too few flights",
+    Status.PERFECT_FIT: "with a perfect fit, so unknown noise",
+    Status.NOT_IDENTIFIED: "with a constant predictor, such as one route",
 }
 
 
@@ -42,7 +42,7 @@ def run_demo() -> None:
         timings.append(_since(start))
     show(f"Fitted {FORMULA} for each of {len(fit):,} aircraft in {timings[1]}")
     show(f"({timings[0]} the first time, which loads and compiles the code).")
-    show(str(fit.rows))
+    show(f"Left out {fit.rows.left_out:,} flights that lack a delay or an aircraft.")
 
     aircraft = np.array(list(fit))
     flown = np.where(fit.posterior.ok, fit.posterior.n, 0)
@@ -80,6 +80,6 @@ def _show_flagged(fit: TableFit, aircraft: np.ndarray) -> None:
     show(f"\n{np.count_nonzero(fit.posterior.ok):,} aircraft are ok. Of the others:")
     for code in map(Status, np.unique(status[status != Status.OK])):
         names = aircraft[status == code]
-        meaning = _MEANINGS.get(code, f"need attention: {code.remedy}")
+        meaning = _MEANINGS.get(code, "flagged")
         examples = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
         show(f"{len(names):6,} {meaning} ({code.label}: {examples})")

@@ -62,10 +62,10 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class Rows:
-    """A table as arrays. `codes` is -1 where a key is missing; `y` is None when predicting."""
+    """A table as arrays. `codes` is -1 where a key is missing; `y` is empty when predicting."""
 
     X: np.ndarray
-    y: np.ndarray | None
+    y: np.ndarray
     extras: dict[str, np.ndarray]
     terms: list[str]
     groups: Groups
@@ -128,7 +128,7 @@ def _arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) 
             notes += _mark_undefined(values[:, None], [str(node)], complete)
         vectors[role] = vectors[role] + values if role in vectors else values
     notes = [*columns.notes, *[str(counts)] * (response and counts.left_out > 0), *notes]
-    y, source = vectors.pop("response", None), columns.source
+    y, source = vectors.pop("response", np.empty(0)), columns.source
     return Rows(
         X, y, vectors, terms, groups, codes, complete, counts, source.library, source.index, notes
     )

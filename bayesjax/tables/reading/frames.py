@@ -18,17 +18,16 @@ def from_frame(data: Any) -> Source:
     if _is(data, "polars", "DataFrame"):
         return Source(data.columns, lambda i: data.to_series(i).to_arrow(), len(data), "polars")
     if isinstance(data, Mapping):
-        return from_arrow(pa.table(dict(data)), "pandas")
+        import pandas
+
+        return _from_pandas(pandas.DataFrame(data))
     if hasattr(data, "__arrow_c_stream__"):
-        return from_arrow(pa.table(data), "arrow")
+        table = pa.table(data)
+        return Source(table.column_names, table.column, table.num_rows, "arrow")
     raise TypeError(
         "data must be a pandas, Polars or Arrow table, a dict of columns or a path, "
         f"not {type(data).__name__}."
     )
-
-
-def from_arrow(table: pa.Table, library: str) -> Source:
-    return Source(table.column_names, table.column, table.num_rows, library)
 
 
 def to_frame(table: pa.Table, library: str, index: Any = None) -> Any:

@@ -19,7 +19,7 @@ class Labels:
 
     def spread(self, per_value: np.ndarray, missing: float) -> np.ndarray:
         """One entry a row from one entry a value."""
-        return np.append(per_value, np.array(missing, per_value.dtype))[self.codes]
+        return np.append(per_value, np.array(missing, per_value.dtype)).take(self.codes)
 
     def counts(self, rows: np.ndarray | None = None) -> np.ndarray:
         codes = self.codes if rows is None else self.codes[rows]
@@ -34,6 +34,8 @@ class Labels:
 
     def select(self, order: np.ndarray) -> "Labels":
         """With only these values, in this order."""
+        if np.array_equal(order, np.arange(len(self.values))):
+            return self
         rank = np.full(len(self.values), -1, np.int32)
         rank[order] = np.arange(len(order))
         return Labels(self.spread(rank, -1), self.values.take(order))
@@ -52,7 +54,11 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def encode(column: pa.Array | pa.ChunkedArray) -> Labels:
-    """A column's distinct values in order of appearance, or a categorical's in its own order."""
+    """A column's distinct values: a categorical's in its own order, and others in any."""
+    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
+        numbers = column.to_numpy()
+        if int(numbers.max()) - int(numbers.min()) < len(numbers):
+            return _encode_dense(numbers)
     declared = pa.types.is_dictionary(column.type)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, pc.add(column, 0.0))  # -0.0 is 0.0
@@ -66,6 +72,16 @@ def encode(column: pa.Array | pa.ChunkedArray) -> Labels:
     if is_text(labels.values.type):
         labels = Labels(labels.codes, labels.values.cast(pa.large_string()))
     return labels.select(np.flatnonzero(labels.counts())) if declared else labels
+
+
+def _encode_dense(numbers: np.ndarray) -> Labels:
+    """Integers in a narrow range index a table, which is several times faster than hashing."""
+    least = numbers.min()
+    places = np.subtract(numbers, least, dtype=np.intp)
+    seen = np.zeros(int(numbers.max()) - int(least) + 1, bool)
+    seen[places] = True
+    rank = np.cumsum(seen, dtype=np.int32) - 1
+    return Labels(rank[places], pa.array((np.flatnonzero(seen) + least).astype(numbers.dtype)))
 
 
 def as_text(values: pa.Array) -> pa.Array:

@@ -1,0 +1,250 @@
+"""Files as people save them give the clean table's result, or a message that names the cause."""
+
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import bayesjax as bj
+
+FORMULA = "sales ~ price + units + day + kind"
+
+
+@pytest.fixture
+def check(shops, tmp_path):
+    """Assert that a file, or text saved as one, gives the same summary as the frame."""
+
+    def same(content, **options):
+        if isinstance(content, str):
+            content, text = tmp_path / "shops.csv", content
+            content.write_bytes(text.encode(options.get("encoding", "utf-8")))
+        summary = bj.fit_table(FORMULA, content, by="shop", **options).summary()
+        assert_frame_equal(summary, bj.fit_table(FORMULA, shops, by="shop").summary(), rtol=1e-12)
+
+    return same
+
+
+def csv(frame, **options):
+    return frame.to_csv(index=False, lineterminator="\n", **options)
+
+
+def with_cell(frame, column, value):
+    frame = frame.astype({column: object})
+    frame.loc[4, column] = value
+    return csv(frame)
+
+
+SAME = {
+    "semicolons": lambda f: csv(f, sep=";"),
+    "tabs": lambda f: csv(f, sep="\t"),
+    "quoted": lambda f: csv(f, quoting=1),
+    "byte order mark": lambda f: "\ufeff" + csv(f),
+    "mixed line ends": lambda f: csv(f).replace("\n", "\r\n", 9).replace("\nsouth", "\rsouth"),
+    "title": lambda f: "sales,,,,,,\n,,,,,,\n" + csv(f),
+    "export details": lambda f: "sep=,\n# Exported: today\n\n" + csv(f),
+    "name on two lines": lambda f: csv(f.assign(n=1).set_index("n").reset_index(names="a\nb")),
+    "empty rows": lambda f: csv(f).replace("\neast", "\n\n  \n,,,,,,\neast"),
+    "spaces": lambda f: csv(f).replace(",", " , "),
+    "trailing separator": lambda f: csv(f).replace("\n", ",\n"),
+    "capital header": lambda f: csv(f.rename(columns=str.upper)),
+    "awkward remarks": lambda f: csv(f.assign(note='#1 "a", b;\nc\'s')),
+    "typographic minus": lambda f: csv(f).replace(",-", ",\u2212"),
+    "thousands": lambda f: csv(f.assign(sales=f.sales.map("{:,.2f}".format))),
+    "day first": lambda f: csv(f, date_format="%d/%m/%Y"),
+    "month first": lambda f: csv(f, date_format="%m/%d/%y %H:%M"),
+    "month names": lambda f: csv(f, date_format="%d %b %Y"),
+    "time zone": lambda f: csv(f, date_format="%Y-%m-%dT02:00:00+02:00"),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_ordinary_forms(shops, check, form):
+    check(SAME[form](shops))
+
+
+@pytest.mark.parametrize("name", ["a.CSV", "a [1]*.csv", "a.csv.gz", "a.bz2", "a.xz", "a.csv.zip"])
+def test_names_and_compression(shops, check, tmp_path, name):
+    shops.to_csv(tmp_path / name, index=False)
+    check(tmp_path / name)
+
+
+def test_parquet(shops, check, tmp_path):
+    shops.to_parquet(tmp_path / "a.parquet")
+    check(tmp_path / "a.parquet")
+
+
+def test_workbooks(shops, check, tmp_path):
+    shops["price"] /= 7  # every digit must survive
+    file = tmp_path / "a.xlsx"
+    with pd.ExcelWriter(file) as book:
+        shops.to_excel(book, sheet_name="all", index=False, startrow=2, startcol=1)
+        shops[:60].to_excel(book, sheet_name="half")
+    with pytest.warns(bj.DataWarning, match="Read sheet 'all'.*--sheet 'half'"):
+        check(file)
+    assert bj.fit_table(FORMULA, file, sheet="half").rows.read == 60
+
+
+def test_a_totals_row_is_left_out(shops, check):
+    total = f"Total,,,,{shops.price.sum():.2f},{shops.units.sum()},{shops.sales.sum():.2f}\n"
+    with pytest.warns(bj.DataWarning, match="last row, 'Total'"):
+        check(csv(shops) + total)
+
+
+def test_a_group_called_total_is_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("firm,y\nTotal,1\nShell,1\nShell,2\nTotal,4\n")
+    assert bj.fit_table("y ~ 1", tmp_path / "a.csv", by="firm")["Total"].n == 2
+
+
+SETTLED = {
+    "decimal commas": (
+        lambda f: csv(f, sep=";", decimal=","),
+        r"'sales', row 1: '.*,.*' is not a number.*--decimal ','",
+        {"decimal": ","},
+    ),
+    "decimal commas in quotes": (lambda f: csv(f, decimal=","), "--decimal ','", {"decimal": ","}),
+    "comma that may be thousands": (
+        lambda f: csv(f.assign(units=f.units.map("{:,}".format))),
+        "'units', row .*decimals or for thousands.*--decimal",
+        {"decimal": "."},
+    ),
+    "Windows encoding": (
+        lambda f: csv(f.assign(note="é")).encode("cp1252"),
+        "not utf-8 text.*--encoding",
+        {"encoding": "cp1252"},
+    ),
+    "UTF-16": (lambda f: csv(f, sep="\t").encode("utf-16"), "utf-16", {"encoding": "utf-16"}),
+    "letter case": (
+        lambda f: with_cell(f, "kind", f.kind[4].upper()),
+        "'kind', row 5: .* differs from .*--similar",
+        {"similar": "merge"},
+    ),
+    "final point": (lambda f: with_cell(f, "shop", "south."), "'south.'", {"similar": "merge"}),
+}
+
+
+@pytest.mark.parametrize("form", SETTLED)
+def test_ambiguous_forms_name_the_option_that_settles_them(shops, check, tmp_path, form):
+    write, message, options = SETTLED[form]
+    content, file = write(shops), tmp_path / "a.csv"
+    file.write_bytes(content.encode() if isinstance(content, str) else content)
+    with pytest.raises(bj.InputError, match=message):
+        check(file)
+    check(file, **options)
+
+
+@pytest.fixture
+def mean_of(tmp_path):
+    def read(text, formula="y ~ 1", **options):
+        (tmp_path / "a.csv").write_text(text, encoding="utf-8")
+        return bj.fit_table(formula, tmp_path / "a.csv", **options).posterior.coef.mean[0, 0]
+
+    return read
+
+
+def test_points_beside_decimal_commas_may_be_thousands(mean_of):
+    text = "y;other\n1.200;0,5\n900;1,25\n2.100;3\n"
+    with pytest.raises(bj.InputError, match=r"'1\.200' has a mark"):
+        mean_of(text)
+    assert_allclose(mean_of(text, decimal=","), 1400)
+
+
+def test_dates_that_read_both_ways(mean_of):
+    text = "y\n01/02/1970\n01/04/1970\n"
+    with pytest.raises(bj.InputError, match=r"'01/02/1970' can be read as two.*--date-format"):
+        mean_of(text)
+    assert_allclose(mean_of(text, date_format="%m/%d/%Y"), 2)
+    assert_allclose(mean_of(text, date_format="%d/%m/%Y"), (31 + 90) / 2)
+
+
+def test_true_and_false(mean_of):
+    assert_allclose(mean_of("y\nTRUE\nfalse\nTrue\ntrue\n"), 0.75)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("price", "about 8"),
+        ("price", "#DIV/0!"),
+        ("price", "8,5"),
+        ("price", "(8.5)"),
+        ("day", "2024-02-30"),
+        ("day", "soon"),
+    ],
+)
+def test_a_stray_value_is_named_and_never_makes_categories(shops, tmp_path, column, value):
+    file = tmp_path / "a.csv"
+    file.write_text(with_cell(shops, column, value))
+    for data in (file, pd.read_csv(file)):
+        with pytest.raises(bj.InputError) as error:
+            bj.fit_table(FORMULA, data)
+        assert f"{column!r}, row 5: {value!r}" in str(error.value)
+    with pytest.warns(bj.DataWarning, match=f"1 in '{column}'"):
+        assert bj.fit_table(FORMULA, file, missing=value).posterior.n == 119
+
+
+@pytest.mark.parametrize("word", ["", "NA", "n/a", "NaN", "#N/A", "NULL"])
+def test_usual_words_for_no_number(mean_of, word):
+    with pytest.warns(bj.DataWarning, match="1 of 3 rows"):
+        assert_allclose(mean_of(f"y,z\n1,a\n{word},a\n2,a\n"), 1.5)
+
+
+def test_numbers_typed_as_text_need_a_choice(shops):
+    data = shops.assign(floor=(shops.units % 3).astype(str))
+    with pytest.raises(bj.InputError, match=r"I\(floor\).*C\(floor\)"):
+        bj.fit_table("sales ~ floor", data)
+    assert len(bj.fit_table("sales ~ I(floor) ", data).terms) == 2
+    assert len(bj.fit_table("sales ~ C(floor)", data).terms) == 3
+
+
+def test_keys_stay_as_typed(line, tmp_path):
+    keys = ["007", "7", "NA", "#1", "Côte d'Ivoire"]
+    typed = [*keys, unicodedata.normalize("NFD", keys[-1])]
+    pd.concat([line.assign(g=key)[["g", "x", "y"]] for key in typed]).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    with pytest.warns(bj.DataWarning, match="'NA' in column 'g' was kept"):
+        fit = bj.fit_table("y ~ x", tmp_path / "a.csv", by="g")
+    assert {key: fit[key].n for key in fit} == dict(zip(keys, [6, 6, 6, 6, 12], strict=True))
+
+
+def test_similar_names_can_be_kept_apart(line, tmp_path):
+    line.assign(g=["AA", "Aa"] * 3).to_csv(tmp_path / "a.csv")
+    assert list(bj.fit_table("y ~ 1", tmp_path / "a.csv", by="g", similar="keep")) == ["AA", "Aa"]
+
+
+@pytest.mark.parametrize("before", [5, 30_000])
+@pytest.mark.parametrize("row", ["Korea, Rep.,1,2", "a,1", '"a,1,2'])
+def test_a_row_with_the_wrong_fields_is_refused_wherever_it_is(mean_of, before, row):
+    with pytest.raises(bj.InputError, match=r"field|quote"):
+        mean_of("g,y,z\n" + "a,1,2\n" * before + row + "\n" + "a,2,2\n" * 5)
+
+
+def test_quotes_that_first_appear_late(mean_of):
+    assert_allclose(mean_of("g,y\n" + "a,0\n" * 29_999 + '"b, ""c""\nd",30000\n'), 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("\n \n", "is empty"),
+        ("y,x\n", "no rows"),
+        ("y,x\n,1\n,2\n", "No row can be fitted.*2 in 'y'"),
+        ("y,y\n1,2\n", "both called 'y'"),
+        ("1,2\n3,4\n", "no column 'y'"),
+    ],
+)
+def test_unusable_tables(mean_of, text, message):
+    with pytest.raises(bj.InputError, match=message):
+        mean_of(text)
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.zip", "a.xz", "a.parquet", "a.xlsx", "a.xls"])
+def test_absent_and_damaged_files(tmp_path, name):
+    for _ in ("absent", "damaged"):
+        with pytest.raises(bj.InputError, match="Cannot read"):
+            bj.fit_table("y ~ x", tmp_path / name)
+        (tmp_path / name).write_bytes(np.random.default_rng(0).bytes(300))
