@@ -8,7 +8,7 @@ from bayesjax.tables.errors import InputError, warn
 from bayesjax.tables.formula.design import Design
 from bayesjax.tables.formula.evaluate import Functions
 from bayesjax.tables.progress import showing_progress
-from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.tables.reading.options import read_options
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import Layout, first_rows
 
@@ -58,7 +58,7 @@ def fit_table(
         raise InputError("by, weights, offset and trials take names of columns, not values.")
     layout = Layout(Design(formula), list(dict.fromkeys(keys)), roles, dict(functions or {}))
     with showing_progress("Reading"):
-        layout, rows = first_rows(layout, data, ReadOptions(**reading))
+        layout, rows = first_rows(layout, data, read_options(reading))
     warn(rows.notes)
     with showing_progress("Fitting"):
         posterior = fit_groups(

@@ -14,7 +14,7 @@ from bayesjax.tables.formula.contrast import contrast_weights
 from bayesjax.tables.groups import Groups
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.reading.frames import to_frame
-from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.tables.reading.options import read_options
 from bayesjax.tables.rows import Layout, RowCounts, later_rows
 from bayesjax.tables.summary import long_table, status_labels, summary_table
 
@@ -68,7 +68,7 @@ class TableFit:
         that the fit never saw raises `InputError`.
         """
         with showing_progress("Predicting"):
-            rows = later_rows(self.layout, data, ReadOptions(**reading), response=False)
+            rows = later_rows(self.layout, self.keys, data, read_options(reading), response=False)
             codes = rows.codes_among(self.keys)
             columns = predict_groups(self.posterior, rows.X, codes, level, **rows.extras)
         warn(rows.notes)
@@ -79,7 +79,7 @@ class TableFit:
     def update(self, data: Any, **reading: Any) -> "TableFit":
         """A new fit of the earlier rows and these. They may bring new groups, but no new levels."""
         with showing_progress("Updating"):
-            rows = later_rows(self.layout, data, ReadOptions(**reading), response=True)
+            rows = later_rows(self.layout, self.keys, data, read_options(reading), response=True)
             keys = self.keys.extended(rows.groups)
             codes = rows.codes_among(keys)
             warn(rows.notes)

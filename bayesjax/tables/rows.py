@@ -98,9 +98,13 @@ def first_rows(layout: Layout, data: Any, options: ReadOptions) -> tuple[Layout,
     return layout, _arrays(layout, columns, response=True, fitting=True)
 
 
-def later_rows(layout: Layout, data: Any, options: ReadOptions, *, response: bool) -> Rows:
-    """Read another table exactly as the first was read."""
-    columns = Columns(data, layout.names(response), options)
+def later_rows(
+    layout: Layout, groups: Groups, data: Any, options: ReadOptions, *, response: bool
+) -> Rows:
+    """Read another table by what was learnt from the first, whose groups are given."""
+    columns = Columns(
+        data, layout.names(response), options, layout.design.spellings() | groups.keys
+    )
     return _arrays(layout, columns, response=response, fitting=False)
 
 

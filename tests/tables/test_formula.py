@@ -93,7 +93,7 @@ def test_learnt_state_is_json_and_is_not_learnt_again(shops):
     formula = "sales ~ scale(units) + poly(day, 2) + bs(price, 5):size + C(kind, ref='red')"
     layout, rows = build(formula, shops)
     design = Design(**json.loads(json.dumps(dataclasses.asdict(layout.design))))
-    few = later_rows(Layout(design, [], {}), shops[5:7], ReadOptions(), response=False)
+    few = later_rows(Layout(design, [], {}), rows.groups, shops[5:7], ReadOptions(), response=False)
     assert_array_equal(few.X, rows.X[5:7])
     assert few.terms == rows.terms and "C(kind)[T.blue]" in rows.terms
 
@@ -139,6 +139,7 @@ def test_arithmetic(expression, expected):
 
 
 def test_a_dot_is_every_other_column(shops):
+    shops = shops.rename_axis("row")
     terms = columns("sales ~ . - day - kind + offset(units)", shops, by=["shop"]).columns
     assert list(terms) == ["Intercept", "size[T.small]", "price"]
 
@@ -153,6 +154,18 @@ def test_a_categorical_keeps_its_order(shops):
     kind = pd.Categorical(shops.kind, ["unused", "red", "green", "blue"])
     terms = columns("sales ~ kind", shops.assign(kind=kind)).columns
     assert list(terms) == ["Intercept", "kind[T.green]", "kind[T.blue]"]
+
+
+def test_bins_and_periods_are_categories(shops):
+    shops = shops.assign(band=pd.cut(shops.price, [0, 9, 30]), year=shops.day.dt.to_period("Q"))
+    ours = columns("sales ~ band + year", shops)
+    assert_array_equal(ours["band[T.(9, 30]]"], shops.price > 9)
+    assert_array_equal(ours["year[T.2024Q3]"], shops.day.dt.quarter == 3)
+
+
+def test_a_category_with_one_level_is_reported(line):
+    with pytest.warns(bj.DataWarning, match="'c' has only one level"):
+        assert bj.fit_table("y ~ x + c", line.assign(c="a")).terms == ["Intercept", "x"]
 
 
 def test_a_long_formula():
@@ -171,6 +184,7 @@ def test_a_long_formula():
         ("sales ~ price + (1 | shop)", "name the column as `by`"),
         ("sales ~ price^2", r"write I\(price\^2\)"),
         ("sales ~ price / 10", r"write I\(price / 10\)"),
+        ("sales ~ . - prise", "no term 'prise' to remove. Did you mean 'price'"),
         ("sales ~ 0", "no terms"),
         ("sales + units ~ price", "one response"),
         ("kind ~ price", r"'kind', row 1: 'blue' is not a number.*I\(kind == 'blue'\)"),

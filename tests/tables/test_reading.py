@@ -215,6 +215,24 @@ def test_similar_names_can_be_kept_apart(line, tmp_path):
     assert list(bj.fit_table("y ~ 1", tmp_path / "a.csv", by="g", similar="keep")) == ["AA", "Aa"]
 
 
+def test_a_later_file_s_spellings_are_set_against_the_fit_s(shops, tmp_path):
+    fit, file = bj.fit_table(FORMULA, shops[:60], by="shop"), tmp_path / "a.csv"
+    rest = shops[60:]
+    rest.assign(shop=rest.shop.str.title(), kind=rest.kind.str.upper()).to_csv(file)
+    with pytest.raises(bj.InputError, match=r"differs from .* only in letter case"):
+        fit.update(file)
+    assert_frame_equal(fit.update(file, similar="merge").summary(), fit.update(rest).summary())
+
+
+def test_a_number_that_means_missing(line, tmp_path):
+    line.loc[5, "y"] = -999
+    line.to_csv(tmp_path / "a.csv")
+    for data in (line, tmp_path / "a.csv"):
+        with pytest.warns(bj.DataWarning, match="1 of 6"):
+            fit = bj.fit_table("y ~ x", data, missing=-999)
+        assert_allclose(fit.posterior.coef.mean[0], [1.4, 0.8])
+
+
 @pytest.mark.parametrize("before", [5, 30_000])
 @pytest.mark.parametrize("row", ["Korea, Rep.,1,2", "a,1", '"a,1,2'])
 def test_a_row_with_the_wrong_fields_is_refused_wherever_it_is(mean_of, before, row):

@@ -59,6 +59,11 @@ class Design:
             else:
                 yield from inputs(subject)
 
+    def spellings(self) -> dict[str, pa.Array]:
+        """The levels, by the column or expression that they are of."""
+        coded = (factor for factor in self.formula.factors if str(factor) in self.levels)
+        return {str(categories.subject(f)): pa.array(self.levels[str(f)]) for f in coded}
+
     def matrix(self, evaluator: Evaluator, groups: int) -> tuple[np.ndarray, list[str]]:
         """The (rows, k) matrix and its columns' names. Incomplete rows hold anything."""
         values = {factor: self._values(factor, evaluator) for factor in self.formula.factors}
@@ -91,6 +96,10 @@ class Design:
             labels = encode(pa.array(evaluator.column(subject))).sorted()
         if evaluator.fitting:
             self.levels[str(factor)] = categories.learn_levels(factor, labels, evaluator.complete)
+            if len(self.levels[str(factor)]) == 1:
+                evaluator.columns.notes.append(
+                    f"{quoted(factor)} has only one level, so it has no differences to estimate."
+                )
         return categories.level_codes(factor, labels, self.levels[str(factor)], evaluator.complete)
 
     def _parts(self, factor: Node, values: np.ndarray, full: bool) -> list[tuple[str, Part]]:

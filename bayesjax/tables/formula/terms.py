@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from bayesjax.tables.errors import InputError, quoted
+from bayesjax.tables.errors import InputError, quoted, suggestion
 from bayesjax.tables.formula.syntax import Node, parse
 from bayesjax.tables.limits import check_terms
 
@@ -72,6 +72,10 @@ def _add(terms: list[Term], node: Node, others: Sequence[str], sign: str = "+") 
     new = _expand(node, others)
     if sign == "+":
         return _distinct([*terms, *new])
+    if others and node.kind == "name" and new[0] not in terms:  # else `.` would keep it silently
+        raise InputError(
+            f"There is no term {quoted(node)} to remove.{suggestion(node.value, others)}"
+        )
     dropped = set(map(frozenset, new))
     return [term for term in terms if frozenset(term) not in dropped]
 

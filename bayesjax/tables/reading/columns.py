@@ -1,7 +1,7 @@
 """A table's columns as numbers or as labels, whichever the formula asks for."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -13,8 +13,10 @@ from bayesjax.tables.errors import InputError, option, quoted
 from bayesjax.tables.reading.dates import days_of
 from bayesjax.tables.reading.files import from_file
 from bayesjax.tables.reading.frames import from_frame
-from bayesjax.tables.reading.labels import Labels, composed, encode, is_text, look_alike
+from bayesjax.tables.reading.labels import Labels, as_text, encode, is_text
+from bayesjax.tables.reading.numbers import parse_numbers
 from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.tables.reading.spellings import composed, settle_spellings
 from bayesjax.tables.reading.text import TextColumn
 
 T = TypeVar("T")
@@ -34,14 +36,23 @@ def _once(method: Callable[["Columns", str], T]) -> Callable[["Columns", str], T
 
 
 class Columns:
-    """Fetches and converts each column once, when it is first asked for."""
+    """Fetches and converts each column once, when it is first asked for.
 
-    def __init__(self, data: Any, wanted: Sequence[str], options: ReadOptions) -> None:
+    `spellings` are the keys and levels of an earlier fit, by column.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        wanted: Sequence[str],
+        options: ReadOptions,
+        spellings: Mapping[str, pa.Array] | None = None,
+    ) -> None:
         is_path = isinstance(data, str | os.PathLike)
         self.source = from_file(data, wanted, options) if is_path else from_frame(data)
         self.rows = self.source.rows
         self.notes = list(self.source.notes)
-        self._options = options
+        self._options, self._spellings = options, spellings or {}
         self._known: dict[tuple[str, str], Any] = {}
         for name in wanted:
             self.source.position(name)
@@ -68,10 +79,15 @@ class Columns:
             column = column.cast(column.type.value_type)
         if is_text(column.type):
             values = self._plain_numbers(name)
-            return self._text(name).numbers() if values is None else values
-        if pa.types.is_temporal(column.type):
+            values = self._text(name).numbers() if values is None else values
+        elif pa.types.is_temporal(column.type):
             return days_of(column)
-        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        else:
+            values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if self._options.missing is None or self.kind(name) == "date":
+            return values
+        codes = parse_numbers(pa.array(self._options.missing_words), self._options.decimal or ".")
+        return np.where(np.isin(values, codes), np.nan, values)  # -999 is also -999.0
 
     @_once
     def labels(self, name: str) -> Labels:
@@ -81,8 +97,9 @@ class Columns:
         if not self.source.typed:
             labels = labels.renamed(composed(labels.values))
             self._note_na(name, labels)
-        if is_text(labels.values.type) and (self._options.similar or not self.source.typed):
-            labels = self._settle_spellings(name, labels)
+        similar = self._options.similar or ("keep" if self.source.typed else "ask")
+        if is_text(labels.values.type) and similar != "keep":
+            labels = settle_spellings(name, labels, self._spellings.get(name), similar == "merge")
         return labels if getattr(column.type, "ordered", False) else labels.sorted()
 
     @_once
@@ -97,9 +114,9 @@ class Columns:
 
     def _cells(self, name: str) -> Labels:
         cells = encode(self._raw(name))
-        if not is_text(cells.values.type):
+        if not is_text(cells.values.type) and self._options.missing is None:
             return cells
-        blank = pc.is_in(cells.values, pa.array(self._options.missing_words))
+        blank = pc.is_in(as_text(cells.values), pa.array(self._options.missing_words))
         return cells.renamed(pc.if_else(blank, None, cells.values))
 
     @_once
@@ -127,22 +144,3 @@ class Columns:
                 f"{word!r} in column {quoted(name)} was kept as a name. If it means that the "
                 f"value is missing, pass {option('missing', word)}."
             )
-
-    def _settle_spellings(self, name: str, labels: Labels) -> Labels:
-        if self._options.similar == "keep":
-            return labels
-        sets = look_alike(labels.values)
-        if len(sets.values) == len(labels.values):
-            return labels
-        by_frequency = np.argsort(-labels.counts(), kind="stable")
-        commonest = by_frequency[np.unique(sets.codes[by_frequency], return_index=True)[1]]
-        usual = commonest[sets.codes]
-        if self._options.similar == "merge":
-            return labels.renamed(labels.values.take(usual))
-        row, value = labels.first(usual != np.arange(len(usual)))
-        other = labels.values[int(usual[labels.codes[row - 1]])].as_py()
-        raise InputError(
-            f"Column {quoted(name)}, row {row:,}: {quoted(value)} differs from {quoted(other)} "
-            f"only in letter case, spacing or punctuation. Pass {option('similar', 'merge')} if "
-            "they are the same, or 'keep' if they are not."
-        )

@@ -57,7 +57,7 @@ def _from_pandas(frame: Any) -> Source:
             return _pandas_column(frame.iloc[:, position])
         return _pandas_column(frame.index.get_level_values(levels[position - len(names)]))
 
-    return Source([*names, *map(str, levels)], fetch, len(frame), index=frame.index)
+    return Source(names, fetch, len(frame), index=frame.index, index_names=list(map(str, levels)))
 
 
 def _pandas_column(series: Any) -> pa.Array:
@@ -74,4 +74,5 @@ def _pandas_column(series: Any) -> pa.Array:
             return column
     except (pa.ArrowException, OverflowError):
         pass  # Mixed objects, like periods and intervals, are read as the text that they print.
-    return pa.array(series.astype(str), mask=np.asarray(series.isna()), type=pa.large_string())
+    text = np.asarray(series.astype(str), object)
+    return pa.array(text, pa.large_string(), mask=np.asarray(series.isna()))

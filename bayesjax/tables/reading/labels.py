@@ -1,13 +1,12 @@
 """Columns of names: a small integer for each row, and the distinct values that they stand for."""
 
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.tables.reading.numbers import matches, plain
+from bayesjax.tables.reading.numbers import matches
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,7 @@ def encode(column: pa.Array | pa.ChunkedArray) -> Labels:
             return _encode_dense(numbers)
     declared = pa.types.is_dictionary(column.type)
     if pa.types.is_floating(column.type):
+        column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, pc.add(column, 0.0))  # -0.0 is 0.0
     elif pa.types.is_null(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
@@ -104,17 +104,3 @@ def sort_order(columns: list[pa.Array]) -> np.ndarray:
     names = [str(i) for i in range(len(keys))]
     order = pc.sort_indices(pa.table(keys, names=names), [(name, "ascending") for name in names])
     return order.to_numpy().astype(np.intp)
-
-
-def composed(text: pa.Array) -> pa.Array:
-    """Text with each accented letter as one character, however the file stored it."""
-    if pc.all(pc.string_is_ascii(text)).as_py():
-        return text
-    # Arrow's own normalisation decomposes, but does not compose.
-    return pa.array([unicodedata.normalize("NFC", value) for value in text.to_pylist()], text.type)
-
-
-def look_alike(text: pa.Array) -> Labels:
-    """Sorts texts into sets that differ only in case, spacing, typography or a final point."""
-    folded = pc.replace_substring_regex(pc.utf8_lower(plain(text)), r"\s+", " ")
-    return encode(pc.replace_substring_regex(folded, r"(\d)\.0+$|([^.])\.$", r"\1\2"))

@@ -1,7 +1,8 @@
 """The options that settle what a file leaves open."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 from bayesjax.tables.errors import InputError
 
@@ -24,7 +25,7 @@ class ReadOptions:
     separator: str | None = None
     decimal: str | None = None
     date_format: str | None = None
-    missing: str | Sequence[str] | None = None
+    missing: str | float | Sequence[str | float] | None = None
     similar: str | None = None
     sheet: str | None = None
 
@@ -36,5 +37,14 @@ class ReadOptions:
 
     @property
     def missing_words(self) -> list[str]:
-        extra = [self.missing] if isinstance(self.missing, str) else self.missing or []
-        return ["", *map(str, extra)]
+        if isinstance(self.missing, str | int | float):
+            return ["", str(self.missing)]
+        return ["", *map(str, self.missing or [])]
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    """The options from a call's spare keyword arguments."""
+    known = [field.name for field in fields(ReadOptions)]
+    for name in given.keys() - known:
+        raise TypeError(f"There is no argument {name!r}. Those for reading are {', '.join(known)}.")
+    return ReadOptions(**given)

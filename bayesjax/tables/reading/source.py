@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ class Source:
         typed: whether the columns have types of their own, or are all text as someone typed it.
         decimal_commas: whether any column holds numbers such as 12,5.
         index: the row labels of a pandas frame.
+        index_names: its named levels, which can be fetched as if they followed the columns.
         notes: what the user should know about how the table was read.
     """
 
@@ -30,12 +31,14 @@ class Source:
     typed: bool = True
     decimal_commas: bool = False
     index: Any = None
-    notes: Sequence[str] = field(default=())
+    index_names: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     def position(self, wanted: str) -> int:
         """Where a column is: by its exact name, or else ignoring letter case and spacing."""
-        found = [i for i, name in enumerate(self.names) if name == wanted] or [
-            i for i, name in enumerate(self.names) if loose(name) == loose(wanted)
+        names = [*self.names, *self.index_names]
+        found = [i for i, name in enumerate(names) if name == wanted] or [
+            i for i, name in enumerate(names) if loose(name) == loose(wanted)
         ]
         if not found:
             raise InputError(
