@@ -18,6 +18,10 @@ class Seed:
     words: Array
     identity: Array
 
+    def again(self, attempt: int) -> "Seed":
+        """A seed for a further attempt; the first is this one."""
+        return Seed(self.words ^ np.uint32((attempt - 1) * 0x9E3779B9 % 2**32), self.identity)
+
     def key(self) -> jax.Array:
         key = jax.random.wrap_key_data(self.words, impl="threefry2x32")
         return jax.random.fold_in(jax.random.fold_in(key, self.identity[0]), self.identity[1])

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from bayesjax.batching.arrays import Shape, cast, compact, has_jax, on_host, spread
+from bayesjax.batching.arrays import Shape, cast, compact, has_jax, lift, on_host, spread
 from bayesjax.batching.progress import report
 from bayesjax.batching.threads import run_slices, slices
 
@@ -34,20 +34,29 @@ def map_problems(
     work: int = 0,
     tile: int | None = None,
     label: str | None = None,
+    shared: tuple[Any, ...] = (),
 ) -> Any:
     """Apply `fn` to each problem, with floating-point arguments cast to `dtype`.
 
     `fn` must be the same object on every call, or it compiles again. `work` is the number of
     values that one problem creates beyond its input, and sizes the tiles. `tile` fixes their size
     on a CPU whatever the batch, for loops in which a change of rounding would change the draws.
+    `shared` holds further arguments, which have no batch axes.
     """
-    leaves, tree = jax.tree.flatten(args)
+    num_own = len(jax.tree.leaves(args))
+    shared = lift(jax.tree.map(lambda a: a if has_jax(a) else np.asarray(a), shared), (), batch)
+    leaves, tree = jax.tree.flatten(args + shared)
     dtype = np.dtype(dtype)
     if has_jax(leaves):
         leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
         return _run_whole(fn, tree, batch, leaves)
     leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
-    return _run_tiles(fn, tree, batch, leaves, dtype, work, tile, label)
+    # Loops of a fixed tile keep one program for every batch, so they look for nothing to share.
+    axes = tuple(
+        0 if i < num_own and (tile or math.prod(leaf.shape[: len(batch)]) != 1) else None
+        for i, leaf in enumerate(leaves)
+    )
+    return _run_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label)
 
 
 def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
@@ -105,6 +114,7 @@ def _run_tiles(
     tree: Any,
     batch: Shape,
     leaves: list[np.ndarray],
+    axes: tuple[int | None, ...],
     dtype: np.dtype,
     work: int,
     tile: int | None,
@@ -112,10 +122,6 @@ def _run_tiles(
 ) -> Any:
     rank, count = len(batch), math.prod(batch)
     cores = [leaf.shape[rank:] for leaf in leaves]
-    # Samplers keep one compiled program for every batch size, so they treat nothing as shared.
-    axes = tuple(
-        None if tile is None and math.prod(leaf.shape[:rank]) == 1 else 0 for leaf in leaves
-    )
     own = sum(math.prod(core) for core, axis in zip(cores, axes, strict=True) if axis == 0)
     size = _tile_size(count, (own + work) * dtype.itemsize, tile) if 0 in axes else 1
 

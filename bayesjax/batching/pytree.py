@@ -55,4 +55,4 @@ def struct(cls: type[T]) -> type[T]:
 @dataclass_transform(frozen_default=True)
 def settings(cls: type[T]) -> type[T]:
     """Make a class frozen, hashable and a pytree with no leaves, so it passes through `jit`."""
-    return jax.tree_util.register_static(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[type-var]
+    return jax.tree_util.register_static(dataclasses.dataclass(frozen=True)(cls))  # type: ignore

@@ -15,7 +15,7 @@ from bayesjax.batching.arrays import (
     working_dtype,
 )
 from bayesjax.batching.keys import seeds
-from bayesjax.fitting.choices import choose
+from bayesjax.fitting.choices import check_key, choose
 from bayesjax.methods.base import Problems
 from bayesjax.model.families import Gaussian
 from bayesjax.model.reduce import reduce_rows
@@ -57,8 +57,7 @@ def fit(
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     inputs = (rows, prior.inputs())
     dtype = working_dtype(dtype, inputs)
-    if method.random and key is None and is_traced(inputs):
-        raise ValueError("a random route on traced input needs key=")
+    check_key(method, key, inputs)
     seed = seeds(key, batch) if method.random else None
     if has_jax(inputs) or is_traced(seed):
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))

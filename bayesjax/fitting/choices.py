@@ -2,17 +2,25 @@
 
 from typing import Any
 
+from bayesjax.batching.arrays import is_traced
 from bayesjax.methods.base import Method
 from bayesjax.methods.exact import Exact
+from bayesjax.methods.mcmc import MCMC
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
 from bayesjax.model.families import Family, Gaussian, as_family
 from bayesjax.model.priors import Prior
+from bayesjax.model.weak import Weak
 
 
 def check_method(method: Any) -> Method:
     if not isinstance(method, Method):
         raise TypeError(f"method must be a route such as bj.Exact() or bj.MCMC(), not {method!r}")
     return method
+
+
+def check_key(method: Method, key: Any, inputs: Any) -> None:
+    if method.needs_key and key is None and is_traced(inputs):
+        raise ValueError("a random route on traced input needs key=, or every call would share one")
 
 
 def choose(
@@ -22,7 +30,7 @@ def choose(
     family.check_columns(uses)
     gaussian = isinstance(family, Gaussian)
     if prior is None:
-        prior = Jeffreys()
+        prior = Jeffreys() if gaussian else Weak()
     if not isinstance(prior, Prior):
         raise TypeError(
             f"prior must be such as bj.Conjugate(...) or bj.Independent(...), not {prior!r}"
@@ -32,7 +40,10 @@ def choose(
             f"{type(prior).__name__} is a prior for the gaussian family; "
             f"for {family.name} use Weak or Independent"
         )
+    for name in ("sigma", "dispersion"):
+        if getattr(prior, name, None) is not None and family.extra != name:
+            raise ValueError(f"the prior has a {name}, but the {family.name} family does not")
     if method is None:
-        method = Exact()
+        method = Exact() if Exact.applies(family, prior) else MCMC()
     check_method(method).check(family, prior)
     return family, prior, method

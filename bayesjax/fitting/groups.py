@@ -1,6 +1,6 @@
 """Fitting, updating and predicting for flat rows that belong to groups of any size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -8,9 +8,9 @@ import numpy as np
 
 from bayesjax.batching.arrays import flat_take, lift, working_dtype
 from bayesjax.batching.keys import seeds
-from bayesjax.batching.progress import report
+from bayesjax.batching.progress import portion, report
 from bayesjax.batching.pytree import replace
-from bayesjax.batching.ragged import Groups, Piece, assemble
+from bayesjax.batching.ragged import Groups, assemble
 from bayesjax.fitting.choices import choose
 from bayesjax.methods.base import Problems
 from bayesjax.model.families import Gaussian
@@ -59,17 +59,21 @@ def fit_groups(
     seed = seeds(key, batch, ids() if callable(ids) else ids) if method.random else None
     method.check_memory(num_groups, rows.k + (family.extra is not None), dtype)
 
-    def fit_piece(piece: Piece) -> tuple[np.ndarray, Any]:
-        part, seed_part = flat_take((prior, seed), batch, piece.groups)
-        data = jax.tree.map(piece.gather, rows)
-        problems = Problems(data, part, family, rows.uses, seed_part, piece.groups.shape, dtype)
-        return piece.groups, method.fit(problems)
+    def fit_pieces() -> Iterator[tuple[np.ndarray, Any]]:
+        done = 0
+        for piece in groups.pieces():
+            part, seed_part = flat_take((prior, seed), batch, piece.groups)
+            data, shape = jax.tree.map(piece.gather, rows), piece.groups.shape
+            with portion(done, shape[0], num_groups):
+                post = method.fit(Problems(data, part, family, rows.uses, seed_part, shape, dtype))
+            done += shape[0]
+            yield piece.groups, post
 
     if isinstance(family, Gaussian):
         factor = reduce_groups(rows, groups, dtype)
         post = method.fit(Problems(factor, prior, family, rows.uses, seed, batch, dtype))
     else:
-        post = assemble(num_groups, map(fit_piece, groups.pieces()))
+        post = assemble(num_groups, fit_pieces())
     warn_flagged(post.status, describe)
     return post
 

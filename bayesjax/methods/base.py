@@ -30,6 +30,8 @@ class Method:
     """Frozen settings for one route."""
 
     random: ClassVar[bool] = True
+    # Whether the answer itself is random, and not only its check.
+    needs_key: ClassVar[bool] = True
 
     def check(self, family: Family, prior: Prior) -> None:
         """Raise if this route cannot fit the model."""
@@ -39,3 +41,7 @@ class Method:
 
     def fit(self, problems: Problems) -> Any:
         raise NotImplementedError
+
+    def retry(self, post: Any, rows: Rows, batch: Shape) -> Any:
+        """Make any attempts that a traced fit could not."""
+        return post

@@ -15,6 +15,7 @@ class Exact(Method):
     """The Gaussian family's posterior from its triangular factor, with no sampling error."""
 
     random = False
+    needs_key = False
 
     @staticmethod
     def applies(family: Family, prior: Prior) -> bool:

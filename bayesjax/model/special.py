@@ -79,7 +79,7 @@ def invert(fn: Callable[[Array], Array], target: Array, low: Array, high: Array)
 
 
 def _t_log_tail(u: Array, df: Array) -> Array:
-    """log P(T > sqrt(df) sinh u) for u >= 0: the integral of cosh^-df, by a double-exponential rule.
+    """log P(T > sqrt(df) sinh u) for u >= 0: cosh^-df integrated by a double-exponential rule.
 
     JAX's incomplete beta function has no derivative in df and loses digits as df grows.
     """

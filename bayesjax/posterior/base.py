@@ -22,7 +22,7 @@ from bayesjax.batching.keys import Seed, seeds
 from bayesjax.batching.mapping import map_problems
 from bayesjax.batching.pytree import settings, static, struct
 from bayesjax.model.rows import Rows, check_rows
-from bayesjax.model.status import Status, is_usable
+from bayesjax.model.status import Status, is_usable, warn_flagged
 from bayesjax.posterior.marginals import Joint, Marginal
 
 
@@ -153,7 +153,7 @@ class Posterior(Batch):
         return self._map(type(self)._sample_one, seeds(key, self.shape), count, work=work)
 
     def linear(self, A: Any) -> Marginal:
-        """Marginals of `A @ coef`: `(..., m)` for `A` of shape `(..., m, k)`, `(...)` for `(k,)`."""
+        """Marginals of `A @ coef`: `(..., m)` if `A` is `(..., m, k)`, and `(...)` if `(k,)`."""
         A = as_numbers(A, "A")
         if A.shape[-1:] != (self.k,):
             raise ValueError(f"A must have shape (..., m, {self.k}) or ({self.k},), not {A.shape}")
@@ -168,6 +168,22 @@ class Posterior(Batch):
         """The distribution of a new response at each row of `X_new`, `(..., m, k)`."""
         rows = self.check_new_rows(X_new, None, "X_new", weights, offset, trials)
         return self._predict(*rows)
+
+    def retry(
+        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, trials: Any = None
+    ) -> Self:
+        """Finish a traced fit: give its flagged problems the further attempts that it could not."""
+        post = self.method.retry(self, *self.check_fitted_rows(X, y, weights, offset, trials))
+        warn_flagged(post.status)
+        return post
+
+    def check_fitted_rows(
+        self, X: Any, y: Any, weights: Any, offset: Any, trials: Any = None
+    ) -> tuple[Rows, Shape]:
+        """Check rows that must be the very ones fitted, weights included."""
+        if "weights" in self.uses and weights is None:
+            raise ValueError("the fit used weights, so pass weights= here too")
+        return self.check_new_rows(X, y, "X", weights, offset, trials)
 
     def check_new_rows(
         self, X: Any, y: Any, name: str, weights: Any, offset: Any, trials: Any = None

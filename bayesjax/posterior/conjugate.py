@@ -124,9 +124,7 @@ class ConjugatePosterior(Posterior):
 
         `Zellner`'s prior is held as it is for all the rows.
         """
-        if "weights" in self.uses and weights is None:
-            raise ValueError("the fit used weights, so pass weights= here too")
-        rows, batch = self.check_new_rows(X, y, "X", weights, offset)
+        rows, batch = self.check_fitted_rows(X, y, weights, offset)
         return self._map(_leave_one_out, rows, batch=batch, work=6 * rows.X.shape[-2])
 
     def update(

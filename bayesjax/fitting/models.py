@@ -1,0 +1,104 @@
+"""`fit_model`, for any NumPyro model with continuous latent variables."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.batching.arrays import (
+    Array,
+    as_numbers,
+    cast,
+    has_jax,
+    is_traced,
+    on_host,
+    working_dtype,
+)
+from bayesjax.batching.keys import seeds
+from bayesjax.batching.mapping import map_problems
+from bayesjax.fitting.choices import check_key, check_method
+from bayesjax.methods.approximate import Approximate
+from bayesjax.methods.mcmc import MCMC
+from bayesjax.model.program import Program, ProgramTarget, inspect_model, start_program
+from bayesjax.model.status import is_usable, warn_flagged
+from bayesjax.model.target import Affine
+from bayesjax.posterior.approximations import Normal, Samples, normal_points
+from bayesjax.posterior.program import ModelPosterior
+
+# Points that stand for a Normal approximation once it is mapped to the sites' own scales.
+NORMAL_DRAWS = 2048
+
+
+def fit_model(
+    model: Callable[..., Any],
+    data: Mapping[str, Any],
+    method: Any = None,
+    key: Any = None,
+    *,
+    shared: Mapping[str, Any] | None = None,
+    dtype: Any = None,
+) -> ModelPosterior:
+    """Fit `model(**data, **shared)` to each problem, by `MCMC()` unless `method` says otherwise.
+
+    Every array in `data` has a leading axis over the problems. `shared` holds the arguments common
+    to all: arrays, or hashable values such as sizes. A problem with no point of finite density
+    gets the status `no_mode`.
+
+    >>> import numpyro, numpyro.distributions as dist
+    >>> def coin(heads, tosses):
+    ...     p = numpyro.sample("p", dist.Beta(1, 1))
+    ...     numpyro.sample("heads", dist.Binomial(tosses, p), obs=heads)
+    >>> post = fit_model(coin, {"heads": [3, 17]}, shared={"tosses": 18})
+    >>> post.sites["p"].mean.round(1)
+    array([0.2, 0.9])
+    """
+    method = check_method(MCMC() if method is None else method)
+    if not isinstance(method, Approximate):
+        raise ValueError(f"a NumPyro model cannot be fitted by {method}; use MCMC()")
+    own = {name: as_numbers(value, f"data[{name!r}]") for name, value in data.items()}
+    lengths = {name: array.shape[:1] for name, array in own.items()}
+    if len(set(lengths.values())) != 1 or () in lengths.values():
+        raise ValueError(
+            f"every entry of data needs the same leading axis, over the problems, not {lengths}; "
+            "pass the arguments that all problems share in shared="
+        )
+    shared = dict(shared or {})
+    if both := own.keys() & shared.keys():
+        raise ValueError(f"{sorted(both)} are in both data and shared")
+    arrays = {
+        name: as_numbers(value, f"shared[{name!r}]")
+        for name, value in shared.items()
+        if isinstance(value, np.ndarray | jax.Array | list | float)
+    }
+    constants = {name: value for name, value in shared.items() if name not in arrays}
+
+    batch, dtype = next(iter(lengths.values())), working_dtype(dtype, own, arrays)
+    check_key(method, key, (own, arrays))
+    seed = seeds(key, batch)
+    in_jax = has_jax(own, arrays) or is_traced(seed)
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype)) if in_jax else dtype
+    own, arrays = cast((own, arrays), dtype)
+    with nullcontext() if in_jax else on_host():
+        one = {name: jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for name, a in own.items()}
+        program = inspect_model(model, one | arrays, constants)
+    size = max(program.size, sum(math.prod(shape) for _, shape in program.reported))
+    method.check_memory(batch[0], size, dtype)
+    outcome, _ = method.solve(start_program, (own, program), seed, batch, dtype, size, arrays)
+    samples = outcome.approximation
+    if isinstance(samples, Normal):
+        inputs = (samples, outcome.status, own, program)
+        work = NORMAL_DRAWS * size
+        samples = map_problems(_on_sites, batch, *inputs, shared=(arrays,), dtype=dtype, work=work)
+    warn_flagged(outcome.status)
+    return ModelPosterior(outcome.status, samples, outcome.diagnostics, method, program.reported)
+
+
+def _on_sites(normal: Normal, status: Array, data: dict, program: Program, shared: Any) -> Samples:
+    target = ProgramTarget(Affine(normal.mean, normal.basis), None, data, shared, program)
+    points = normal_points(NORMAL_DRAWS, program.size).astype(normal.mean.dtype)
+    values = jax.vmap(target.report)(points)
+    return Samples.of(jnp.where(is_usable(status), values, jnp.nan)[None])

@@ -1,0 +1,152 @@
+"""What the approximate routes share: whiten each problem, run the route, bound the memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.batching.arrays import (
+    Array,
+    Shape,
+    flat_take,
+    has_jax,
+    is_traced,
+    lift,
+    put,
+    spread,
+)
+from bayesjax.batching.keys import Seed
+from bayesjax.batching.mapping import map_problems
+from bayesjax.batching.memory import require_memory
+from bayesjax.batching.progress import portion
+from bayesjax.batching.pytree import struct
+from bayesjax.batching.ragged import assemble
+from bayesjax.batching.threads import slices
+from bayesjax.methods.base import Method, Problems
+from bayesjax.model.families import Gaussian
+from bayesjax.model.reduce import reduce_rows
+from bayesjax.model.regression import start_regression
+from bayesjax.model.rows import Rows
+from bayesjax.model.target import Start, tile_for
+from bayesjax.posterior.approximate import ApproximatePosterior, NormalPosterior, SamplePosterior
+from bayesjax.posterior.approximations import Samples
+
+# Whitened rows and unthinned draws are held for about this many values' worth of problems.
+CHUNK_VALUES = 2**25
+
+
+@struct
+class Outcome:
+    approximation: Any
+    diagnostics: Any
+    status: Array
+
+
+class Approximate(Method):
+    """A route that works on any whitened log density."""
+
+    def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
+        """Approximate each problem. `shared` goes to `Target.given`."""
+        raise NotImplementedError
+
+    def values_held(self, size: int) -> tuple[int, int]:
+        """The values that one problem of `size` parameters needs while it runs, and afterwards."""
+        return 4 * size**2, 4 * size**2
+
+    def check_memory(self, count: int, size: int, dtype: np.dtype) -> None:
+        running, kept = self.values_held(size)
+        remedy = "fit fewer problems at a time, or with a sampler thin by keep= (0 for summaries)"
+        require_memory((count * kept + running) * dtype.itemsize, f"{count:,} posteriors", remedy)
+
+    def _map(
+        self, fn: Callable[..., Any], start: Start, *args: Any, shared: tuple, **options: Any
+    ) -> Any:
+        """Call `fn(start, *args, *shared)` on each problem, in tiles that depend on shape alone."""
+        target = start.target
+        options = {"tile": tile_for(target.cost), "label": type(self).__name__} | options
+        work = self.values_held(target.size)[0]
+        dtype = target.log_constant.dtype
+        batch = start.status.shape
+        return map_problems(
+            fn, batch, start, *args, shared=shared, dtype=dtype, work=work, **options
+        )
+
+    def solve(
+        self,
+        prepare: Callable[..., Start],
+        inputs: tuple,
+        seed: Seed,
+        batch: Shape,
+        dtype: np.dtype,
+        size: int,
+        shared: Any = None,
+    ) -> tuple[Outcome, Any]:
+        """Run the route on `prepare(*inputs, seed, like, shared)`; also give each start's facts."""
+        cost = sum(math.prod(a.shape[len(batch) :]) for a in jax.tree.leaves(inputs))
+
+        def some(inputs: tuple, seed: Seed, batch: Shape) -> tuple[Outcome, Any]:
+            common = (np.zeros((), dtype), shared)
+            start = map_problems(
+                prepare, batch, *inputs, seed, shared=common, dtype=dtype, tile=tile_for(cost)
+            )
+            return self.run(start, seed, batch, shared), start.facts
+
+        if is_traced(inputs, seed, shared):
+            return some(inputs, seed, batch)
+        count, give_jax = math.prod(batch), has_jax(inputs, shared)
+        inputs, shared = jax.tree.map(np.asarray, (inputs, shared))
+        chunk = 1 << max(CHUNK_VALUES // (2 * cost + self.values_held(size)[0]), 1).bit_length() - 1
+
+        def chunks() -> Iterator[tuple[np.ndarray, Any]]:
+            for part in slices(count, chunk) or [slice(0, 0)]:
+                index = np.arange(part.start, part.stop)
+                with portion(part.start, len(index), count):
+                    found = some(*flat_take((inputs, seed), batch, index), index.shape)
+                yield index, found
+
+        whole = next(chunks())[1] if count <= chunk else assemble(count, chunks())
+        whole = jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), whole)
+        return jax.tree.map(jnp.asarray, whole) if give_jax else whole
+
+    def fit(self, problems: Problems) -> ApproximatePosterior:
+        data, family, batch = problems.data, problems.family, problems.batch
+        assert problems.seed is not None
+        size = (data.k if isinstance(data, Rows) else data.x.shape[-1]) + (family.extra is not None)
+        inputs = (data, problems.prior, family)
+        outcome, facts = self.solve(_start, inputs, problems.seed, batch, problems.dtype, size)
+        xp = jnp if has_jax(outcome) else np
+        prior, seed = spread((problems.prior, problems.seed), batch, xp)
+        kind = SamplePosterior if isinstance(outcome.approximation, Samples) else NormalPosterior
+        return kind(
+            **vars(outcome),
+            method=self,
+            family=family,
+            uses=problems.uses,
+            facts=facts,
+            prior=prior,
+            seed=seed,
+        )
+
+    def retry(self, post: ApproximatePosterior, rows: Rows, own: Shape) -> ApproximatePosterior:
+        if is_traced(post, rows):
+            raise ValueError("retry picks out the flagged problems, so call it outside jit")
+        if np.broadcast_shapes(own, post.shape) != post.shape:
+            raise ValueError(f"the rows have batch shape {own}, but the fit has {post.shape}")
+        where = np.flatnonzero(np.asarray(post.usable & ~post.ok))
+        if len(where) == 0:
+            return post
+        inputs = (lift(rows, own, post.shape), post.prior, post.seed)
+        data, prior, seed = flat_take(inputs, post.shape, where)
+        if isinstance(post.family, Gaussian):
+            data = reduce_rows(data, where.shape, post.dtype)
+        again = self.fit(
+            Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
+        )
+        return put(post, post.shape, where, again)
+
+
+def _start(data: Any, prior: Any, family: Any, seed: Seed, like: Array, shared: None) -> Start:
+    return start_regression(data, prior, family, like)

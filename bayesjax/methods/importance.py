@@ -1,0 +1,119 @@
+"""Check an approximation against the posterior itself, by importance sampling.
+
+Pareto k-hat alone passes a Normal that is a quarter too narrow. So the approximation's means and
+sds are also set against importance-corrected ones. Half the draws for that come from a Normal, and
+half from a Student-t around it, which reaches tails that the Normal would never visit.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from bayesjax.batching.arrays import Array
+from bayesjax.batching.pytree import struct
+from bayesjax.model.target import Affine, Target
+
+DRAWS = 1024
+BLOCK = 128  # evaluated at a time
+TAIL_DF = 4
+# Inside the errors that a user should hear of, 0.3 sd and 25%, by the check's own noise.
+MAX_MEAN_ERROR = 0.2
+MAX_SD_ERROR = 0.15
+# With fewer effective draws than this, the corrected moments vouch for nothing.
+MIN_EFFECTIVE_DRAWS = 100
+MAX_PARETO_K = 0.7
+# k-hat ignores scale, so it counts only where the ratios vary enough to cost this share of draws.
+PARETO_K_EFFICIENCY = 0.25
+
+
+@struct
+class Reference:
+    """Importance-corrected moments of the unconstrained parameters."""
+
+    mean: Array
+    sd: Array
+    effective_draws: Array
+
+
+@struct
+class Accuracy:
+    """`mean_error` (in corrected sds) and `sd_ratio` are `(..., parameters)`."""
+
+    mean_error: Array
+    sd_ratio: Array
+    effective_draws: Array
+
+    def poor(self, target: Target) -> Array:
+        leniency = target.leniency()
+        close = (jnp.abs(self.mean_error) < MAX_MEAN_ERROR * leniency) & (
+            jnp.abs(self.sd_ratio - 1) < MAX_SD_ERROR * leniency
+        )
+        return ~(close.all() & (self.effective_draws >= MIN_EFFECTIVE_DRAWS))
+
+
+def mirrored_normal(key: jax.Array, count: int, size: int, dtype: jnp.dtype) -> Array:
+    half = jax.random.normal(key, (count // 2, size), jnp.float32).astype(dtype)
+    return jnp.concatenate([half, -half])
+
+
+def log_densities(target: Target, z: Array) -> Array:
+    values = jax.lax.map(target.log_density, z, batch_size=BLOCK)
+    return jnp.where(jnp.isnan(values), -jnp.inf, values)
+
+
+def effective_share(log_ratios: Array) -> Array:
+    return 1 / jnp.sum(jax.nn.softmax(log_ratios) ** 2) / len(log_ratios)
+
+
+def pareto_k(log_ratios: Array) -> Array:
+    """The shape of the ratios' upper tail, by Zhang and Stephens's estimate as used in PSIS."""
+    count = math.ceil(min(len(log_ratios) / 5, 3 * len(log_ratios) ** 0.5))
+    top = jax.lax.top_k(log_ratios.astype(jnp.float32), count + 1)[1][::-1]
+    ratios = jnp.exp(log_ratios[top] - log_ratios[top[-1]])
+    excess = jnp.maximum(ratios[1:] - ratios[0], jnp.finfo(ratios.dtype).tiny ** 0.5)
+    size = 30 + int(count**0.5)
+    grid = 1 - jnp.sqrt(size / (jnp.arange(size, dtype=excess.dtype) + 0.5))
+    rates = grid / (3 * excess[int(count / 4 + 0.5) - 1]) + 1 / excess[-1]
+    shapes = jnp.log1p(-jnp.outer(rates, excess)).mean(1)
+    profile = count * (jnp.log(-rates / shapes) - shapes - 1)
+    rate = jax.nn.softmax(jnp.nan_to_num(profile, nan=-jnp.inf)) @ rates
+    return (count * jnp.log1p(-rate * excess).mean() + 5) / (count + 10)
+
+
+def heavy_ratios(log_ratios: Array, k_hat: Array) -> Array:
+    return ~(k_hat <= MAX_PARETO_K) & ~(effective_share(log_ratios) >= PARETO_K_EFFICIENCY)
+
+
+def reference(target: Target, proposal: Affine, key: jax.Array) -> tuple[Reference, Array]:
+    """Corrected moments from draws around `proposal(z)`, and its Normal draws' log ratios."""
+    size, dtype, half = target.size, proposal.base.dtype, DRAWS // 2
+    normal_key, tail_key, width_key = jax.random.split(key, 3)
+    # A chi-squared variable of even df is -2 times a sum of log uniforms.
+    uniform = jax.random.uniform(width_key, (half // 2, TAIL_DF // 2), dtype, minval=1e-12)
+    widths = jnp.tile(jnp.sqrt(TAIL_DF / (-2 * jnp.log(uniform).sum(1))), 2)
+    normal, tail = (mirrored_normal(k, half, size, dtype) for k in (normal_key, tail_key))
+    z = jnp.concatenate([normal, widths[:, None] * tail])
+    squares = jnp.sum(z**2, axis=1)
+    log_normal = -(squares + size * math.log(2 * math.pi)) / 2
+    log_t = (
+        math.lgamma((TAIL_DF + size) / 2)
+        - math.lgamma(TAIL_DF / 2)
+        - size / 2 * math.log(TAIL_DF * math.pi)
+        - (TAIL_DF + size) / 2 * jnp.log1p(squares / TAIL_DF)
+    )
+    log_mixture = jnp.logaddexp(log_normal, log_t)
+    log_target = log_densities(target, jax.vmap(proposal)(z))
+    weights = jax.nn.softmax(log_target - log_mixture)
+
+    # The Normal's own moments are known, so only the difference from them is estimated.
+    frame = target.frame.after(proposal)
+    shifts, change = z @ frame.basis, weights - jax.nn.softmax(log_normal - log_mixture)
+    mean = change @ shifts
+    variance = jnp.sum(frame.basis**2, axis=0) + change @ shifts**2 - mean**2
+    found = Reference(frame.base + mean, jnp.sqrt(variance), 1 / jnp.sum(weights**2))
+    return found, (log_target - log_normal)[:half]
+
+
+def accuracy(truth: Reference, mean: Array, sd: Array) -> Accuracy:
+    return Accuracy((mean - truth.mean) / truth.sd, sd / truth.sd, truth.effective_draws)

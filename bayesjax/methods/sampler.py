@@ -1,0 +1,140 @@
+"""What the samplers share: their settings, starting points, verdicts and retries."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.batching.arrays import Array, Shape, flat_take, has_jax, namespace
+from bayesjax.batching.keys import Seed
+from bayesjax.batching.pytree import settings, struct
+from bayesjax.methods.approximate import Approximate, Outcome
+from bayesjax.model.status import Status, is_usable, worst
+from bayesjax.model.target import Start, Target
+from bayesjax.posterior.approximations import Samples
+from bayesjax.posterior.convergence import ChainDiagnostics, measure
+from bayesjax.posterior.empirical import LEVELS
+
+# Chains start this much wider than the Laplace approximation, so that R-hat can see disagreement.
+OVERDISPERSION = 1.3
+MAX_START_HALVINGS = 40
+
+
+@struct
+class Run:
+    samples: Samples
+    divergences: Array
+    accept_rate: Array
+
+
+@settings
+class Layout:
+    chains: int
+    draws: int
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`sample(start, seed, static, effort, shared)` gives one problem's `Run`.
+
+    `effort` is traced, so attempts that differ only in it share their compiled code.
+    """
+
+    sample: Callable[..., Run]
+    static: Any
+    effort: Any = None
+    tile: int | None = None
+
+
+def require_whole(name: str, value: Any, least: int) -> None:
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+def require_probability(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value}")
+
+
+def starting_points(target: Target, key: jax.Array, count: int) -> Array:
+    """Random points, each drawn towards the centre until its log density is within reason."""
+    dtype, size = target.log_constant.dtype, target.size
+    floor = target.log_density(jnp.zeros(size, dtype)) - 10 - 2 * size
+
+    def settle(z: Array) -> Array:
+        def poor(state: tuple[int, Array]) -> Array:
+            return (state[0] < MAX_START_HALVINGS) & ~(target.log_density(state[1]) > floor)
+
+        return jax.lax.while_loop(poor, lambda state: (state[0] + 1, state[1] / 2), (0, z))[1]
+
+    return jax.vmap(settle)(OVERDISPERSION * jax.random.normal(key, (count, size), dtype))
+
+
+def finish(start: Start, target: Target, z: Array, diverged: Array, accept_rate: Array) -> Run:
+    """From `(draw, chain, ...)` positions and counts of divergences."""
+    values = jax.vmap(jax.vmap(target.report), in_axes=1)(z)
+    values = jnp.where(is_usable(start.status), values, jnp.nan)
+    return Run(Samples.of(values, diverged.T > 0), diverged.sum(dtype=jnp.int32), accept_rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler(Approximate):
+    """`num_draws` is for each chain. `keep` thins them afterwards; 0 keeps summaries only."""
+
+    num_chains: int = 4
+    num_draws: int = 1000
+    keep: int | None = None
+
+    def __post_init__(self) -> None:
+        require_whole("num_chains", self.num_chains, 1)
+        require_whole("num_draws", self.num_draws, 8)
+        if self.num_draws % 2:
+            raise ValueError(f"num_draws must be even, to split the chains, not {self.num_draws}")
+        if self.keep is not None and not 0 <= operator.index(self.keep) <= self.num_draws:
+            raise ValueError(f"keep must lie between 0 and num_draws, not {self.keep}")
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.num_chains, self.num_draws)
+
+    def attempts(self, size: int) -> Sequence[Attempt]:
+        """What to try, in order, on a problem of `size` parameters until it passes its checks."""
+        raise NotImplementedError
+
+    def values_held(self, size: int) -> tuple[int, int]:
+        kept = self.num_draws if self.keep is None else self.keep
+        per_parameter = self.num_chains * kept + len(LEVELS) + 3 * size
+        return self.num_chains * self.num_draws * size, per_parameter * size
+
+    def _attempt(self, attempt: Attempt, number: int, start: Start, seed: Seed, shared: Any) -> Any:
+        options: dict[str, Any] = {} if number == 1 else {"label": None}
+        options |= {} if attempt.tile is None else {"tile": attempt.tile}
+        common = (attempt.static, attempt.effort, shared)
+        run = self._map(attempt.sample, start, seed.again(number), shared=common, **options)
+        xp, batch = namespace(run), start.status.shape
+        diagnostics = ChainDiagnostics(
+            *measure(run.samples.values, batch),
+            divergences=xp.where(is_usable(start.status), run.divergences, 0),
+            accept_rate=run.accept_rate,
+            attempts=xp.full(batch, number, np.int32),
+        )
+        return run.samples, diagnostics
+
+    def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
+        first, *later = self.attempts(start.target.size)
+        found = self._attempt(first, 1, start, seed, shared)
+        for number, attempt in enumerate([] if has_jax(found) else later, 2):
+            failed = np.flatnonzero((found[1].status() != Status.OK) & is_usable(start.status))
+            if len(failed) == 0:
+                break
+            again = self._attempt(attempt, number, *flat_take((start, seed), batch, failed), shared)
+            found = jax.tree.map(lambda a: np.require(a, requirements="W"), found)
+            for into, new in zip(jax.tree.leaves(found), jax.tree.leaves(again), strict=True):
+                into[failed] = new
+        samples, diagnostics = found
+        samples = samples if self.keep is None else samples.thinned(self.keep)
+        return Outcome(samples, diagnostics, worst(start.status, diagnostics.status()))

@@ -1,0 +1,86 @@
+"""A safeguarded Newton search for a log density's mode, and the whitening that it gives."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from bayesjax.batching.arrays import Array
+from bayesjax.batching.pytree import struct
+from bayesjax.model.linalg import cholesky, eigh, invert_upper
+from bayesjax.model.target import Affine, Target
+
+MAX_STEPS = 100
+MAX_BACKTRACKS = 30
+# Under separation the gain vanishes while the steps do not, so a mode needs small steps too.
+SMALL_STEP = 1e-2
+
+
+@struct
+class Mode:
+    point: Array
+    value: Array
+    inverse: Array  # of the curvature, with its eigenvalues made positive
+    found: Array
+
+
+def _curvature(log_density: Callable[[Array], Array], z: Array) -> tuple[Array, Array, Array]:
+    (value, gradient), linear = jax.linearize(jax.value_and_grad(log_density), z)
+    return value, gradient, -jax.vmap(linear)(jnp.eye(len(z), dtype=z.dtype))[1]
+
+
+def find_mode(target: Target, start: Array) -> Mode:
+    """Climb from `start`. No derivative passes through the search."""
+    target, start = jax.lax.stop_gradient((target, start))
+    eps = jnp.finfo(start.dtype).eps
+
+    def step(state: tuple[Array, Array, Mode]) -> tuple[Array, Array, Mode]:
+        count, _, z = state[0], state[1], state[2].point
+        value, gradient, hessian = _curvature(target.log_density, z)
+        finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(hessian).all()
+        diagonal = jnp.abs(jnp.diagonal(hessian))
+        unit = jnp.where(diagonal > 0, diagonal, 1) ** -0.5
+        values, vectors = eigh(jnp.where(finite, hessian * jnp.outer(unit, unit), 0))
+        vectors *= unit[:, None]
+        inverse = vectors / jnp.maximum(jnp.abs(values), 8 * eps)[None] @ vectors.T
+        direction = inverse @ gradient
+        gain = gradient @ direction
+        lost_in_rounding = gain < 16 * eps * (1 + jnp.abs(value))
+
+        def backtrack(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            tries, share, _ = search
+            new = target.log_density(z + share / 4 * direction)
+            rises = (new > value + 1e-4 * gain * share / 4) | (lost_in_rounding & (new > value - 1))
+            return tries + 1, share / 4, rises & jnp.isfinite(new)
+
+        _, share, moved = jax.lax.while_loop(
+            lambda search: (search[0] < MAX_BACKTRACKS) & ~search[2],
+            backtrack,
+            (0, jnp.asarray(4, z.dtype), False),
+        )
+        small = jnp.all(jnp.abs(direction) < SMALL_STEP + eps**0.5 * jnp.abs(z))
+        # A kink, as under a double-exponential prior, stalls the search at a true mode.
+        stalled = ~moved | (share * gain < eps**0.5 * (share < 1e-3))
+        stop = ~finite | stalled | (lost_in_rounding & small)
+        found = stop & finite & (values[0] > 8 * eps) & (gain < 4 * len(z))
+        point = jnp.where(moved & finite, z + share * direction, z)
+        return count + 1, stop, Mode(point, value, inverse, found)
+
+    blank = Mode(start, jnp.zeros((), start.dtype), jnp.diag(start), jnp.array(False))
+    return jax.lax.while_loop(lambda s: (s[0] < MAX_STEPS) & ~s[1], step, (0, False, blank))[2]
+
+
+def whiten(target: Target, mode: Mode) -> tuple[Target, Array]:
+    """Move the target to its mode and curvature, or leave it where it is if it has none.
+
+    Gradients follow the mode through one more Newton step, which is its implicit derivative.
+    """
+    identity = jnp.eye(target.size, dtype=mode.point.dtype)
+    point = jnp.where(mode.found, mode.point, 0)
+    pull = jnp.where(mode.found, mode.inverse, 0) @ jax.grad(target.log_density)(point)
+    point = jnp.where(mode.found, point + (pull - jax.lax.stop_gradient(pull)), 0)
+    hessian = _curvature(target.log_density, point)[2]
+    found = mode.found & jnp.isfinite(cholesky(jax.lax.stop_gradient(hessian))).all()
+    root = cholesky(jnp.where(found, hessian, identity))
+    change = Affine(jnp.where(found, point, 0), invert_upper(root).T)
+    return target.moved(change, -jnp.log(jnp.diagonal(root)).sum()), found

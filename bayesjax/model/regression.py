@@ -1,0 +1,223 @@
+"""A regression's log density, and the starting point from which every route sees it whitened."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+
+from bayesjax.batching.arrays import Array
+from bayesjax.batching.pytree import replace, static, struct
+from bayesjax.model.belief import Belief
+from bayesjax.model.closed_form import MAX_ROUNDING_SHARE, closed_form, log_evidence, stacked
+from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
+from bayesjax.model.factor import Factor
+from bayesjax.model.families import Family
+from bayesjax.model.independent import Independent
+from bayesjax.model.least_squares import Solution, least_squares, rounding
+from bayesjax.model.mode import find_mode, whiten
+from bayesjax.model.observed import Observed, observe
+from bayesjax.model.priors import Prior
+from bayesjax.model.rows import Rows
+from bayesjax.model.status import Status, is_usable, verdict, worst
+from bayesjax.model.target import Affine, Start, Target
+
+# Rounding beyond this in the log density would bias a sampler's acceptance test.
+MAX_DENSITY_ROUNDING = 0.05
+# Where to look for a start inside the prior's support, in log sigma from the residuals' own.
+EXTRA_OFFSETS = (0, -1, 1, -2, 2, -4, 4, -8, 8, -16, 16)
+
+
+@struct
+class RegressionTarget(Target):
+    """The parameters are the coefficients, then log sigma or the log dispersion if there is one."""
+
+    eta: Affine
+    mixed: Affine  # what the prior's parts apply to, then the log extra parameter
+    rows: Rows  # without X, which `eta` has absorbed
+    power: Array
+    hidden: Array
+    parts: Independent | None  # None if the prior is among the rows
+    dropped: Array  # columns that repeat others; they get a unit Normal and touch nothing
+    family: Family = static()
+
+    def log_density(self, z: Array) -> Array:
+        k, extra = len(self.dropped), self.family.extra
+        mixed = self.mixed(z)
+        log_extra = mixed[k] if extra else 0
+        total = jnp.sum(self.power * self.family.kernel(self.eta(z), log_extra, self.rows))
+        total -= self.hidden * log_extra
+        if self.parts is None or self.parts.flat(k).any():
+            total -= jnp.sum(self.dropped * mixed[:k] ** 2) / 2
+        if self.parts is not None:
+            total += self.parts.coef_log_density(mixed[:k])
+            total += self.parts.extra_log_density(extra, log_extra) if extra else 0
+        return total
+
+    def report(self, z: Array) -> Array:
+        values, k = self.frame(z), len(self.dropped)
+        return jnp.append(values[:k], jnp.exp(values[k:]))
+
+    def leniency(self) -> Array:
+        return super().leniency().at[len(self.dropped) :].set(1.5)
+
+
+@struct
+class Facts:
+    n: Array
+    span: Solution  # says which combinations of the coefficients are identified
+
+
+def _with_conjugate_rows(
+    factor: Factor, prior: ConjugatePrior, data: Observed
+) -> tuple[Observed, Solution, Array]:
+    """Put the prior among the rows. The closed form says whether the posterior exists."""
+    post, rows = closed_form(factor, prior), prior.rows(factor)
+    X, y, _ = stacked(factor, rows)
+    root_ss = jnp.sqrt(jnp.where(rows.ss > 0, rows.ss, 1)) * (rows.ss > 0)
+    joined = Rows(jnp.pad(X, ((0, 1), (0, 0))), jnp.append(y, root_ss)).filled(y.dtype)
+    rank, half = post.solution.rank, post.df / 2
+    log_constant = data.log_constant
+    if not isinstance(prior, Jeffreys):
+        kernel_mass = (
+            rank / 2 * math.log(2 * math.pi)
+            - post.solution.log_det
+            + gammaln(half)
+            - half * jnp.log(half * post.scale**2)
+            - math.log(2)
+        )
+        log_constant = log_evidence(factor, prior) - kernel_mass
+    status = jnp.where(post.status == Status.PERFECT_FIT, Status.NO_MODE, post.status)
+    data = replace(
+        data,
+        rows=joined,
+        power=jnp.ones_like(joined.y),
+        hidden=post.df + rank - len(joined.y),
+        log_constant=log_constant,
+        status=status.astype(jnp.int32),
+    )
+    return data, post.solution, post.scale
+
+
+def _linearised_fit(data: Observed, family: Family, belief: Belief) -> tuple[Solution, Array]:
+    """Least squares on the link's scale under the prior's Normal shape, and the noise taken."""
+    data, belief = jax.lax.stop_gradient((data, belief))
+    rows, k, dtype = data.rows, data.rows.k, data.power.dtype
+    tolerance = rounding(data.n, k, dtype)
+    response, precision = family.linearised(rows)
+    root = jnp.sqrt(data.weights * precision)
+    X, y = rows.X * root[:, None], (response - rows.offset) * root
+    noise = jnp.ones((), dtype)
+    if not family.discrete:
+        alone = least_squares(jnp.pad(X, ((0, k), (0, 0))), jnp.pad(y, (0, k)), tolerance, False)
+        exact = (data.n <= alone.rank) | (alone.rss <= tolerance**2 * (y @ y))
+        variance = jnp.where(exact, y @ y / data.n, alone.rss / (data.n - alone.rank))
+        noise = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    loc, tightness = belief.parts.normal_shape(k, dtype)
+    X = jnp.concatenate([tightness[:, None] * belief.mixing, X / noise])
+    y = jnp.concatenate([tightness * (loc + belief.centre), y / noise])
+    fit = least_squares(jnp.nan_to_num(X), jnp.nan_to_num(y), tolerance, False)
+    return replace(fit, root=fit.root / noise, slack=fit.slack * noise), noise
+
+
+def _belief_status(data: Observed, family: Family, belief: Belief, fit: Solution) -> Array:
+    k, parts = data.rows.k, belief.parts
+    loc, tightness = parts.normal_shape(k, data.power.dtype)
+    free = parts.flat(k).sum() - (k - fit.rank)
+    flat_sigma = family.extra == "sigma" and parts.sigma is None
+    checks = {
+        Status.INVALID_PRIOR: ~jnp.all(
+            jnp.isfinite(loc + tightness) & ((tightness > 0) | parts.flat(k))
+        ),
+        Status.NO_DATA: (data.n == 0) & (flat_sigma or parts.flat(k).any()),
+        Status.TOO_FEW_ROWS: flat_sigma & (data.n <= free + 1),
+        Status.ILL_CONDITIONED: fit.condition * jnp.finfo(loc.dtype).eps > MAX_ROUNDING_SHARE,
+        Status.NOT_IDENTIFIED: fit.rank < k,
+    }
+    return worst(belief.status, verdict(checks))
+
+
+def _target(
+    data: Observed, family: Family, belief: Belief | None, fit: Solution, noise: Array
+) -> RegressionTarget:
+    """The density in coordinates that least squares has roughly whitened, whatever the units."""
+    fit, noise = jax.lax.stop_gradient((fit, noise))
+    rows, k, dtype = data.rows, data.rows.k, noise.dtype
+    dropped = (jnp.diagonal(fit.root) == 0).astype(dtype)
+    extra = int(family.extra is not None)
+    extra_sd = (1 + (0.2 if family.discrete else 2) * data.n.astype(dtype)) ** -0.5
+    root = noise * fit.root + jnp.diag(dropped)
+    basis = jnp.pad(root.T, (0, extra))
+    frame = Affine(
+        jnp.append(fit.coef, jnp.log(noise))[: k + extra],
+        basis.at[k, k].set(extra_sd) if extra else basis,
+    )
+    design = Affine(rows.offset, jnp.pad(rows.X.T * (1 - dropped[:, None]), ((0, extra), (0, 0))))
+    mixing = Affine.identity(k + extra, dtype)
+    log_constant = data.log_constant - dropped.sum() * math.log(2 * math.pi) / 2
+    if belief is not None:
+        mixing = Affine(
+            jnp.pad(-belief.centre, (0, extra)), mixing.basis.at[:k, :k].set(belief.mixing.T)
+        )
+        log_constant += belief.log_det
+    target = RegressionTarget(
+        frame=frame,
+        log_constant=log_constant + jnp.log(jnp.abs(jnp.diagonal(frame.basis))).sum(),
+        eta=design.after(frame),
+        mixed=mixing.after(frame),
+        rows=replace(rows, X=None, offset=None),
+        power=data.power,
+        hidden=data.hidden,
+        parts=None if belief is None else belief.parts,
+        dropped=dropped,
+        family=family,
+    )
+    if not extra or belief is None:
+        return target
+    offsets = jnp.asarray(EXTRA_OFFSETS, dtype)
+    densities = jax.vmap(lambda v: belief.parts.extra_log_density(str(family.extra), v))
+    inside = jnp.isfinite(densities(frame.base[k] + offsets))
+    shift = jnp.zeros(k + 1, dtype).at[k].set(offsets[jnp.argmax(inside)] / extra_sd)
+    return target.moved(Affine(shift, jnp.eye(k + 1, dtype=dtype)), jnp.zeros((), dtype))
+
+
+def belief_of(prior: Any, data: Observed, family: Family) -> Belief:
+    if isinstance(prior, Independent):
+        return Belief.unmixed(prior, data.rows.k, data.power.dtype)
+    return prior.belief(data, family)
+
+
+def start_regression(source: Factor | Rows, prior: Prior, family: Family, like: Array) -> Start:
+    """Whiten one problem, in the precision of `like`, and judge whether it has a posterior."""
+    data, eps = observe(source, family, like.dtype), jnp.finfo(like.dtype).eps
+    if isinstance(prior, ConjugatePrior):
+        assert isinstance(source, Factor)
+        data, fit, noise = _with_conjugate_rows(source, prior, data)
+        belief, status, improper = None, data.status, False
+    else:
+        belief = belief_of(prior, data, family)
+        fit, noise = _linearised_fit(data, family, belief)
+        status = worst(data.status, _belief_status(data, family, belief, fit))
+        improper = bool(belief.parts.flat(data.rows.k).any())
+    rough = _target(data, family, belief, fit, noise)
+    origin = jnp.zeros(rough.size, like.dtype)
+    mode = find_mode(rough, origin)
+
+    # A flat prior with all but no curvature means that the search ran off towards infinity.
+    found = mode.found & is_usable(status) & ~(improper & (jnp.trace(mode.inverse) > eps**-0.6))
+    perfect = jnp.array(False)
+    if family.extra == "sigma":
+        sigma = jnp.exp(rough.frame(mode.point)[-1])
+        size = jnp.sqrt(data.weights @ data.rows.y**2 / jnp.maximum(data.n, 1))
+        vanishes = sigma < 64 * eps * size
+        found &= ~vanishes
+        perfect = vanishes & (data.n > fit.rank + 1)
+    target, found = whiten(rough, replace(mode, found=found))
+    value = jax.lax.stop_gradient(target).log_density(origin)
+    checks = {
+        Status.NO_MODE: (improper & ~found) | perfect | ~jnp.isfinite(value),
+        Status.ILL_CONDITIONED: eps * jnp.abs(value) > MAX_DENSITY_ROUNDING,
+    }
+    span = jax.lax.stop_gradient(fit)
+    return Start(target, found, worst(status, verdict(checks)), Facts(data.n, span))

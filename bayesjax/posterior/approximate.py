@@ -1,0 +1,213 @@
+"""A regression's posterior from an approximate route."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+
+from bayesjax.batching.arrays import Array, Shape, lift, namespace, spread
+from bayesjax.batching.keys import Seed
+from bayesjax.batching.pytree import struct
+from bayesjax.model.priors import Prior
+from bayesjax.model.regression import Facts
+from bayesjax.model.rows import Rows
+from bayesjax.model.status import Status
+from bayesjax.posterior import mixture_prediction
+from bayesjax.posterior.approximations import Normal, Samples, normal_points
+from bayesjax.posterior.base import Count, Draws, Posterior
+from bayesjax.posterior.coefficients import lengths
+from bayesjax.posterior.empirical import NormalMarginal, SampleMarginal
+from bayesjax.posterior.marginals import Joint, Marginal
+from bayesjax.posterior.mixture_prediction import MixturePrediction
+
+
+@struct
+class ApproximatePosterior(Posterior):
+    """The methods from `identifies` on are for one problem, and serve the batched ones."""
+
+    approximation: Any
+    diagnostics: Any
+    facts: Facts
+    prior: Prior
+    seed: Seed
+
+    @property
+    def n(self) -> Array:
+        return self.facts.n
+
+    @property
+    def k(self) -> int:
+        return self.facts.span.coef.shape[-1]
+
+    def summary_columns(self) -> dict[str, Array]:
+        return self.diagnostics.columns()
+
+    def _predict(self, rows: Rows, batch: Shape) -> MixturePrediction:
+        work = min(rows.X.shape[-2], mixture_prediction.ROW_BLOCK) * mixture_prediction.POINTS
+        found = self._map(mixture_prediction.moments, rows, batch=batch, work=work)
+        both = found[0].shape[:-1]
+        kept = lift(self, self.shape, both), lift(rows, batch, both)
+        source, rows = spread(kept, both, namespace(found))
+        return MixturePrediction(source.status, *found, source, rows)
+
+    def _linear(self, A: Array, batch: Shape) -> Joint:
+        work = A.shape[-2] * mixture_prediction.POINTS
+        marginal = self._map(type(self)._combine, A, batch=batch, work=work)
+        return Joint(marginal, Partial(_covariances, self, A))
+
+    def _sample_one(self, seed: Seed, count: Count) -> Draws:
+        coef, log_extra = self.parameters(seed.key(), count.value)
+        coef = jnp.where(self.usable & self.facts.span.identified[None], coef, jnp.nan)
+        extra = jnp.where(self.usable, jnp.exp(log_extra), jnp.nan)
+        return Draws(coef, **{self.family.extra: extra} if self.family.extra else {})
+
+    def identifies(self, A: Array) -> Array:
+        return self.facts.span.identifies(A.astype(self.dtype)) & self.usable
+
+    def row_status(self) -> Array:
+        """A prediction that the data determine is sound even if some coefficient is not."""
+        mended = (self.status == Status.NOT_IDENTIFIED) & (self.facts.span.rank < self.k)
+        return jnp.where(mended, Status.OK, self.status).astype(jnp.int32)
+
+    def parameters(self, key: jax.Array, count: int) -> tuple[Array, Array]:
+        """Draws of the coefficients, unmasked, and of the log extra parameter (0 if none)."""
+        raise NotImplementedError
+
+    def points(self, x: Array, count: int) -> tuple[Array, Array]:
+        """Up to `count` equally weighted values of x @ coef and the log extra parameter."""
+        raise NotImplementedError
+
+    def _combine(self, A: Array) -> Marginal:
+        raise NotImplementedError
+
+    def _covariance(self, A: Array) -> Array:
+        raise NotImplementedError
+
+
+def _covariance(post: ApproximatePosterior, A: Array) -> Array:
+    A = jnp.eye(post.k, dtype=post.dtype) if A is None else A.astype(post.dtype)
+    known = post.identifies(A)
+    return jnp.where(jnp.outer(known, known), post._covariance(A), jnp.nan)
+
+
+def _covariances(post: ApproximatePosterior, A: Array) -> Array:
+    batch, m = ((), post.k) if A is None else (A.shape[:-2], A.shape[-2])
+    return post._map(_covariance, A, batch=batch, work=m * m)
+
+
+@struct
+class SamplePosterior(ApproximatePosterior):
+    """Draws from MCMC, or SVGD's particles as one chain."""
+
+    approximation: Samples
+
+    def _known(self) -> Array:
+        return self._map(_known_coefficients)
+
+    @property
+    def draws(self) -> Draws:
+        """The chains: `coef` is `(..., chain, draw, k)`, and the others `(..., chain, draw)`."""
+        values, xp = self.approximation.values, namespace(self)
+        coef, known = values[..., : self.k], self._known()
+        if xp is jnp or not known.all():
+            coef = xp.where(known[..., None, None, :], coef, xp.nan)
+        return Draws(coef, **{self.family.extra: values[..., -1]} if self.family.extra else {})
+
+    @property
+    def coef(self) -> Joint:
+        marginal, known, xp = (
+            self.approximation.marginal(slice(self.k)),
+            self._known(),
+            namespace(self),
+        )
+        if xp is jnp or not known.all():
+            marginal = _masked(marginal, known)
+        return Joint(marginal, Partial(_covariances, self, None))
+
+    def _extra(self) -> Marginal:
+        return self.approximation.marginal(-1)
+
+    def _split(self, values: Array) -> tuple[Array, Array]:
+        log_extra = jnp.log(values[:, -1]) if self.family.extra else jnp.zeros_like(values[:, 0])
+        return values[:, : self.k], log_extra
+
+    def parameters(self, key: jax.Array, count: int) -> tuple[Array, Array]:
+        return self._split(self.approximation.choose(key, count))
+
+    def points(self, x: Array, count: int) -> tuple[Array, Array]:
+        coef, log_extra = self._split(self.approximation.spaced(count))
+        return coef @ x, log_extra
+
+    def _combine(self, A: Array) -> Marginal:
+        values = A.astype(self.dtype) @ self.approximation.flat[:, : self.k].T
+        marginal = SampleMarginal(values.mean(1), values.std(1, ddof=1), values)
+        return _masked(marginal, self.identifies(A))
+
+    def _covariance(self, A: Array) -> Array:
+        if self.approximation.cov is not None:
+            return A @ self.approximation.cov[: self.k, : self.k] @ A.T
+        return jnp.atleast_2d(jnp.cov(A @ self.approximation.flat[:, : self.k].T))
+
+
+def _known_coefficients(post: ApproximatePosterior) -> Array:
+    return post.facts.span.identified
+
+
+def _masked(marginal: Any, known: Array) -> Any:
+    xp = namespace(marginal, known)
+    return jax.tree.map(
+        lambda a: xp.where(known if a.ndim == known.ndim else known[..., None], a, xp.nan), marginal
+    )
+
+
+@struct
+class NormalPosterior(ApproximatePosterior):
+    """A Normal over the coefficients and the log of sigma or the dispersion."""
+
+    approximation: Normal
+
+    @property
+    def coef(self) -> Joint:
+        return Joint(self._map(_normal_coefficients), Partial(_covariances, self, None))
+
+    def _extra(self) -> Marginal:
+        return self._map(_normal_extra)
+
+    def _parts(self) -> tuple[Array, Array, Array, Array]:
+        """The means and bases of the coefficients and of the log extra parameter."""
+        mean, basis, k = self.approximation.mean, self.approximation.basis, self.k
+        return mean[:k], basis[:, :k], mean[k:].sum(), basis[:, k:].sum(1)
+
+    def parameters(self, key: jax.Array, count: int) -> tuple[Array, Array]:
+        mean, basis, extra_mean, extra_basis = self._parts()
+        z = jax.random.normal(key, (count, len(basis)), mean.dtype)
+        return mean[None] + z @ basis, extra_mean + z @ extra_basis
+
+    def points(self, x: Array, count: int) -> tuple[Array, Array]:
+        mean, basis, extra_mean, extra_basis = self._parts()
+        first, second = normal_points(count, 2).T.astype(mean.dtype)
+        along = basis @ x
+        sd = lengths(along)
+        direction = along / jnp.where(sd > 0, sd, 1)
+        shared = direction @ extra_basis
+        rest = lengths(extra_basis - shared * direction)
+        return mean @ x + sd * first, extra_mean + shared * first + rest * second
+
+    def _combine(self, A: Array) -> Marginal:
+        mean, basis, A = *self._parts()[:2], A.astype(self.dtype)
+        return _masked(NormalMarginal(A @ mean, lengths(A @ basis.T)), self.identifies(A))
+
+    def _covariance(self, A: Array) -> Array:
+        root = A @ self._parts()[1].T
+        return root @ root.T
+
+
+def _normal_coefficients(post: NormalPosterior) -> Marginal:
+    mean, basis = post._parts()[:2]
+    return _masked(NormalMarginal(mean, lengths(basis.T)), post.facts.span.identified & post.usable)
+
+
+def _normal_extra(post: NormalPosterior) -> Marginal:
+    mean, basis = post._parts()[2:]
+    return _masked(NormalMarginal(mean, lengths(basis), logged=True), post.usable)

@@ -1,0 +1,99 @@
+"""What an approximate route returns for each problem: draws, or a Normal."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtri
+
+from bayesjax.batching.arrays import Array, namespace
+from bayesjax.batching.pytree import struct
+from bayesjax.posterior.empirical import LEVELS, SampleMarginal, TableMarginal
+from bayesjax.posterior.marginals import Marginal
+
+
+@struct
+class Samples:
+    """Draws of the reported values, with summaries taken before any thinning."""
+
+    values: Array  # (..., chain, draw, p)
+    diverging: Array  # (..., chain, draw), or None for particles
+    mean: Array  # (..., p)
+    sd: Array
+    table: Array = None  # (..., p, levels), once thinned
+    cov: Array = None  # (..., p, p), once thinned
+
+    @staticmethod
+    def of(values: Array, diverging: Array = None) -> "Samples":
+        """For one problem."""
+        flat = values.reshape(-1, values.shape[-1])
+        return Samples(values, diverging, flat.mean(0), flat.std(0, ddof=1))
+
+    @property
+    def flat(self) -> Array:
+        """`(..., draws, p)`, with the chains joined."""
+        *batch, chains, draws, size = self.values.shape
+        if draws == 0:
+            raise ValueError("this fit kept summaries only (keep=0); fit again and keep some draws")
+        return self.values.reshape(*batch, chains * draws, size)
+
+    def covariance(self) -> Array:
+        if self.cov is not None:
+            return self.cov
+        centred = self.flat - self.mean[..., None, :]
+        return centred.mT @ centred / (centred.shape[-2] - 1)
+
+    def thinned(self, keep: int) -> "Samples":
+        xp = namespace(self)
+        index = np.arange(keep) * self.values.shape[-2] // max(keep, 1)
+        ordered = xp.sort(self.flat.mT, axis=-1)
+        position = LEVELS * (ordered.shape[-1] - 1)
+        low, high = (ordered[..., edge(position).astype(int)] for edge in (np.floor, np.ceil))
+        share = (position % 1).astype(low.dtype)
+        table = low + (high - low) * xp.broadcast_to(share, low.shape)
+        values, diverging = self.values[..., index, :], self.diverging[..., index]
+        return Samples(values, diverging, self.mean, self.sd, table, self.covariance())
+
+    def marginal(self, part: slice | int, shape: tuple[int, ...] | None = None) -> Marginal:
+        """Of some of the values, optionally arranged in `shape`."""
+        kind, values = (
+            (SampleMarginal, self.flat.mT) if self.table is None else (TableMarginal, self.table)
+        )
+        fields = self.mean[..., part], self.sd[..., part], values[..., part, :]
+        if shape is None:
+            return kind(*fields)
+        rank = self.mean.ndim - 1
+        return kind(*(a.reshape(a.shape[:rank] + shape + a.shape[rank + 1 :]) for a in fields))
+
+    def choose(self, key: jax.Array, count: int) -> Array:
+        """For one problem: draws in random order, repeated only once all have been used."""
+        order = jax.random.permutation(key, len(self.flat))
+        return self.flat[order[jnp.arange(count) % len(order)]]
+
+    def spaced(self, count: int) -> Array:
+        """For one problem: at most `count` draws, evenly spaced along the chains."""
+        return self.flat[:: -(-len(self.flat) // count)]
+
+
+@struct
+class Normal:
+    """mean + z @ basis for standard Normal z, in the unconstrained parameters.
+
+    It stays finite for a problem without an answer; the posterior puts in the NaN.
+    """
+
+    mean: Array
+    basis: Array
+
+
+@cache
+def normal_points(count: int, size: int) -> np.ndarray:
+    """Evenly spread, mirrored points whose mean and covariance are those of a standard Normal."""
+    from scipy.stats import qmc
+
+    half = ndtri(qmc.Sobol(size, seed=0).random(count // 2) * (1 - 1e-9) + 5e-10)
+    points = np.concatenate([half, -half])
+    if count < 4 * size:
+        return points / points.std(0)
+    return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / count)).T
