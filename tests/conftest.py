@@ -1,5 +1,6 @@
 """Fixtures and JAX settings shared by every test."""
 
+import os
 from pathlib import Path
 
 import jax
@@ -9,6 +10,12 @@ REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 
 
 def pytest_configure(config):
+    # Tests compile hundreds of programs and run each on a few numbers, so they skip XLA's machine
+    # code optimisation, which makes compiling three times quicker. `XLA_FLAGS= pytest` keeps it.
+    flags = "--xla_backend_optimization_level=0"
+    if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
     # A silent broadcast between a batch axis and a row axis is the classic bug in batched code.
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if hasattr(config, "cache"):
