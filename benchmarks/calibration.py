@@ -5,6 +5,9 @@ draws is uniform. The log likelihood is ranked too, since a route that ignored t
 returned the prior would pass on the parameters alone.
 """
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import numpyro.distributions as dist
 from scipy import stats
@@ -19,9 +22,47 @@ from benchmarks.timing import Row
 K = 3
 ROWS = (3, 8, 20, 40)
 RARE_OFFSET = -4.0  # a third of the problems have events about once in fifty rows
+LOG_EXTRA = (0.5, 0.5)  # the prior mean and sd of log sigma or of the log dispersion
 DRAWS, BINS = 99, 10
 LEAST_P = 1e-4  # a full run makes about 60 tests
 LEAST_OK = 0.99
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Problems drawn from the prior. Parameters are (problems, draws, ...), with one true draw."""
+
+    family: str
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    offset: np.ndarray
+    trials: np.ndarray
+    coef: np.ndarray
+    extra: np.ndarray
+
+    def fit(self, route: str) -> Any:
+        name = EXTRA.get(self.family)
+        extra = {name: dist.LogNormal(*LOG_EXTRA)} if name else {}
+        return fit_by(
+            route,
+            self.X,
+            self.y,
+            prior=bj.Independent(dist.Normal(0.0, 1.0), **extra),
+            family=self.family,
+            weights=self.weights,
+            offset=self.offset,
+            trials=self.trials if self.family == "binomial" else None,
+        )
+
+    def responses(self, coef: np.ndarray, extra: np.ndarray) -> Any:
+        """Their distribution, (problems, draws, rows), at weights of 1."""
+        eta = coef @ self.X.mT + self.offset[:, None]
+        return response(self.family, eta, extra[..., None], self.trials[:, None])
+
+    def log_likelihood(self, coef: np.ndarray, extra: np.ndarray) -> np.ndarray:
+        each = log_density(self.responses(coef, extra), self.y[:, None])
+        return np.sum(each, axis=-1, where=self.weights[:, None] > 0)
 
 
 def calibration(options: Options) -> list[Row]:
@@ -29,39 +70,29 @@ def calibration(options: Options) -> list[Row]:
     return [calibrate(route, family, count) for family in FAMILIES for route in options.routes]
 
 
-def calibrate(route: str, family: str, count: int) -> Row:
-    rng = np.random.default_rng(0)
-    X = problems.design(rng, (count, max(ROWS), K), correlation=0.5)
-    used = np.arange(max(ROWS)) < rng.choice(ROWS, (count, 1))
-    offset = np.where(rng.random((count, 1)) < 1 / 3, RARE_OFFSET, 0.0) * np.ones(max(ROWS))
-    trials = rng.integers(1, 20, used.shape)
-    coef, extra = rng.standard_normal((count, 1, K)), rng.lognormal(0.5, 0.5, (count, 1))
-
-    def given(coef: np.ndarray, extra: np.ndarray) -> object:
-        """The responses' distribution, (problems, draws, rows)."""
-        return response(family, coef @ X.mT + offset[:, None], extra[..., None], trials[:, None])
-
-    def log_likelihood(coef: np.ndarray, extra: np.ndarray) -> np.ndarray:
-        return np.sum(log_density(given(coef, extra), y), axis=-1, where=used[:, None])
-
-    y = given(coef, extra).rvs(random_state=rng).reshape(count, 1, -1)
-    name = EXTRA.get(family)
-    prior = bj.Independent(
-        dist.Normal(0.0, 1.0), **{name: dist.LogNormal(0.5, 0.5)} if name else {}
+def simulate(family: str, count: int) -> Simulation:
+    rng, n = np.random.default_rng(0), max(ROWS)
+    simulation = Simulation(
+        family,
+        X=problems.design(rng, (count, n, K), correlation=0.5),
+        y=np.empty((count, n)),
+        weights=(np.arange(n) < rng.choice(ROWS, (count, 1))).astype(float),
+        offset=np.where(rng.random((count, 1)) < 1 / 3, RARE_OFFSET, np.zeros(n)),
+        trials=rng.integers(1, 20, (count, n)),
+        coef=rng.standard_normal((count, 1, K)),
+        extra=rng.lognormal(*LOG_EXTRA, (count, 1)),
     )
-    columns = {
-        "weights": used,
-        "offset": offset,
-        "trials": trials if family == "binomial" else None,
-    }
-    post = fit_by(route, X, y[:, 0], prior=prior, family=family, **columns)
+    truth = simulation.responses(simulation.coef, simulation.extra)
+    simulation.y[:] = truth.rvs((count, 1, n), random_state=rng)[:, 0]
+    return simulation
 
+
+def calibrate(route: str, family: str, count: int) -> Row:
+    simulation = simulate(family, count)
+    post = simulation.fit(route)
     draws = post.sample(1, DRAWS)
-    extras = getattr(draws, name) if name else extra
-    below = [*np.moveaxis(draws.coef < coef, -1, 0), *([extras < extra] if name else [])]
-    below.append(log_likelihood(draws.coef, extras) < log_likelihood(coef, extra))
-    least_p = min(uniformity(each.sum(axis=1)) for each in below)
-    share_ok = float(post.ok.mean())
+    extra = getattr(draws, EXTRA[family]) if family in EXTRA else None
+    least_p, share_ok = least_p_value(simulation, draws.coef, extra), float(post.ok.mean())
     return {
         "name": f"{route} {family}",
         "problems": count,
@@ -71,6 +102,12 @@ def calibrate(route: str, family: str, count: int) -> Row:
     }
 
 
-def uniformity(ranks: np.ndarray) -> float:
-    """The chi-squared p-value for ranks from 0 to `DRAWS` being uniform."""
-    return float(stats.chisquare(np.bincount(ranks * BINS // (DRAWS + 1), minlength=BINS)).pvalue)
+def least_p_value(truth: Simulation, coef: np.ndarray, extra: np.ndarray | None) -> float:
+    """Of chi-squared tests that each quantity's rank among `DRAWS` draws is uniform."""
+    below = list(np.moveaxis(coef < truth.coef, -1, 0))
+    if extra is not None:
+        below.append(extra < truth.extra)
+    drawn = truth.log_likelihood(coef, truth.extra if extra is None else extra)
+    below.append(drawn < truth.log_likelihood(truth.coef, truth.extra))
+    bins = (np.bincount(each.sum(axis=1) * BINS // (DRAWS + 1), minlength=BINS) for each in below)
+    return min(float(stats.chisquare(counts).pvalue) for counts in bins)

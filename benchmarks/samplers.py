@@ -8,6 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 import bayesjax as bj
+from bayesjax.posterior.convergence import measure
 from benchmarks import problems, sampler_peers
 from benchmarks.machine import with_peak_memory
 from benchmarks.options import Options
@@ -69,9 +70,12 @@ def _compare(
     for route in options.routes:
         call = partial(fit_by, route, X, y, **model)
         (post, first), peak = with_peak_memory(lambda call=call: timed(call))
-        timings = {"seconds": best_time(call, options.repeats), "first_call_seconds": first}
-        enter(f"bayesjax {route}", chains_of(post), timings | {"peak_mb": peak})
-        rows[-1]["share_ok"] = float(post.ok.mean())
+        draws, whole = chains_of(post), best_time(call, options.repeats)
+        # The peers compute no diagnostics, so one pass of ours is timed apart and taken off.
+        checks = best_time(partial(measure, draws, post.shape), options.repeats)
+        timings = {"seconds": whole - checks, "diagnostics_seconds": checks}
+        enter(f"bayesjax {route}", draws, timings | {"first_call_seconds": first, "peak_mb": peak})
+        rows[-1] |= {"share_ok": float(post.ok.mean()), "whole_call_seconds": whole}
 
     chains = scored[0][0].shape[1]
     for name, (peer, library, standard) in PEERS.items():
@@ -90,6 +94,9 @@ def _compare(
     if BASELINE in rates:
         for row in rates.values():
             row["over_numpyro_vmap"] = row["ess_per_second"] / rates[BASELINE]["ess_per_second"]
+            if "whole_call_seconds" in row:
+                share = row["seconds"] / row["whole_call_seconds"]
+                row["whole_call_over_numpyro_vmap"] = share * row["over_numpyro_vmap"]
     return rows
 
 

@@ -32,7 +32,7 @@ class Regression:
 
     def bayesjax(self, frame: Any) -> Any:
         formula = f"{self.response} ~ {' + '.join(self.predictors)}"
-        with warnings.catch_warnings(action="ignore", category=bj.StatusWarning):
+        with warnings.catch_warnings(action="ignore"):  # about flagged groups and missing values
             return bj.fit_table(formula, frame, by=self.by).summary()
 
     def statsmodels(self, frame: pd.DataFrame) -> pl.DataFrame:
@@ -43,10 +43,11 @@ class Regression:
         X = np.column_stack([np.ones(len(frame)), frame[list(self.predictors)]])
         y = frame[self.response].to_numpy()
         rows = []
-        for key, index in frame.groupby(self.by).indices.items():
-            if len(index) > X.shape[1]:
-                fit = OLS(y[index], X[index], hasconst=True).fit()
-                rows.append((key, fit.params.tolist(), fit.bse.tolist()))
+        with warnings.catch_warnings(action="ignore"):  # one for each singular group
+            for key, index in frame.groupby(self.by).indices.items():
+                if len(index) > X.shape[1]:
+                    fit = OLS(y[index], X[index], hasconst=True).fit()
+                    rows.append((key, fit.params.tolist(), fit.bse.tolist()))
         return pl.DataFrame(rows, [self.by, "coefficients", "standard_errors"], orient="row")
 
     def polars_ols(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -59,7 +60,6 @@ class Regression:
             frame.lazy()
             .select(self.columns)
             .drop_nulls()
-            .filter(pl.len().over(self.by) > len(self.predictors) + 1)  # it panics on fewer rows
             .with_columns(one=1.0)
             .group_by(self.by)
             .agg(fit.alias("fit"))
@@ -130,8 +130,10 @@ def _race(
         return mean, stderr * np.sqrt(df / (df - 2))
 
     ours = Entrant("bayesjax, polars frame", lambda: model.bayesjax(frame), read_summary)
+    # polars-ols panics on a singular group, so the doubtful ones are taken out for it, untimed.
+    safe = frame.join(groups, on=model.by, how="semi", maintain_order="left").rechunk()
     rival = Entrant(
-        "polars-ols", lambda: model.polars_ols(frame), read_classical, needs="polars_ols"
+        "polars-ols", lambda: model.polars_ols(safe), read_classical, needs="polars_ols"
     )
     count = frame[model.by].drop_nulls().n_unique()
     rows = race(ours, [rival], count, options)

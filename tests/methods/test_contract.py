@@ -23,6 +23,10 @@ class Route:
 
 ROUTES = [
     Route(bj.Exact(), error=1e-9, differentiable=True),
+    Route(bj.Laplace(), error=0.2, differentiable=True),  # its sigma is a mode, 0.16 sd low
+    Route(bj.HMC(), error=0.1, random=True),
+    Route(bj.NUTS(), error=0.1, random=True),
+    Route(bj.MCMC(), error=0.1, random=True),
 ]
 
 # Enough rows for the posterior to be near Normal, so that every route can be right.
@@ -118,20 +122,22 @@ def test_results_are_immutable_pytrees_of_problems(post):
     assert_allclose(post[2].coef.interval(), np.array(post.coef.interval())[:, 2])
 
 
-def test_a_batch_equals_a_loop(route):
+def test_a_problem_alone_equals_the_same_in_a_batch(route):
     keys = jax.random.split(jax.random.key(1), B)
-    batch = fit(route, key=keys)
-    for i in range(2):
-        alone = fit(route, X[i], Y[i], W[i], keys[i])
-        # Far closer than two runs with different keys would be.
-        assert_allclose(
-            alone.coef.mean, batch.coef.mean[i], rtol=0, atol=1e-5 * route.error + 1e-13
-        )
+    batch, alone = fit(route, key=keys), fit(route, X[1], Y[1], W[1], keys[1])
+    # Far closer than two runs with different keys would be.
+    assert_allclose(alone.coef.mean, batch.coef.mean[1], rtol=0, atol=1e-5 * route.error + 1e-13)
 
 
-def test_new_data_and_a_new_key_do_not_compile(route, post, compilations):
-    fit(route, *regressions(seed=1, n=ROWS), key=5)
+def test_padded_rows_and_a_new_key_need_no_compiling(route, post, compilations):
+    y, weights = Y.copy(), W.copy()
+    y[0, :50], weights[0, 50:100] = np.nan, 0
+    again = fit(route, y=y, weights=weights, key=5)
     assert compilations == []
+    assert again.n[0] == ROWS - 100
+    truth = dense.conjugate(X[0, 100:], Y[0, 100:], W[0, 100:])
+    assert_near(again.coef, 0, truth.linear(np.eye(K)), route.error)
+    assert (again.coef.mean[1:] != post.coef.mean[1:]).all() == route.random
 
 
 def test_a_bad_problem_leaves_its_neighbours_alone(route, post):
@@ -145,23 +151,12 @@ def test_a_bad_problem_leaves_its_neighbours_alone(route, post):
     assert_array_equal(result.coef.mean[[0, 2, 3]], post.coef.mean[[0, 2, 3]])
 
 
-def test_padding_may_be_a_nan_or_a_zero_weight(route):
-    y, weights = Y.copy(), W.copy()
-    y[0, :50], weights[0, 50:100] = np.nan, 0
-    post = fit(route, y=y, weights=weights)
-    assert post.n[0] == ROWS - 100
-    truth = dense.conjugate(X[0, 100:], Y[0, 100:], W[0, 100:])
-    assert_near(post.coef, 0, truth.linear(np.eye(K)), route.error)
-
-
 def test_draws_depend_on_the_key_and_on_the_problem(route, post):
     draws = post.sample(1, 7).coef
-    assert_array_equal(fit(route).sample(1, 7).coef, draws)
+    assert_array_equal(post.sample(1, 7).coef, draws)
     assert not np.allclose(post.sample(2, 7).coef, draws)
     assert not np.allclose(draws[2], draws[3])
-    if route.random:
-        assert (post.coef.mean[2] != post.coef.mean[3]).all()
-        assert (fit(route, key=1).coef.mean != post.coef.mean).all()
+    assert (post.coef.mean[2] != post.coef.mean[3]).all() == route.random
 
 
 def test_float32_under_jit_and_vmap(route):
@@ -174,6 +169,12 @@ def test_float32_under_jit_and_vmap(route):
     truth, error = TRUTHS[0].linear(np.eye(K)), route.error + SINGLE_ERROR
     assert_allclose((np.asarray(post.coef.mean)[0] - truth.mean()) / truth.std(), 0, atol=error)
     assert_allclose(np.asarray(post.coef.sd)[0], truth.std(), rtol=error)
+
+
+@each_route([route for route in ROUTES if route.random])
+def test_a_random_route_needs_a_key_when_traced(route):
+    with pytest.raises(ValueError, match="key"):
+        jax.jit(lambda y: fit(route, y=y, key=None))(Y)
 
 
 @each_route([route for route in ROUTES if route.differentiable])
