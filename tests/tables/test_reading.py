@@ -121,6 +121,7 @@ SETTLED = {
         "'kind', row 5: .* differs from .*--similar",
         {"similar": "merge"},
     ),
+    "padding": (lambda f: with_cell(f, "shop", "south\u200b"), "spacing", {"similar": "merge"}),
     "final point": (lambda f: with_cell(f, "shop", "south."), "'south.'", {"similar": "merge"}),
 }
 

@@ -10,6 +10,9 @@ from bayesjax.tables.errors import InputError, option, quoted
 from bayesjax.tables.reading.labels import Labels, as_text, encode
 from bayesjax.tables.reading.numbers import plain
 
+# Colour codes, the padding of fixed-width exports, and marks of no width.
+_INVISIBLE = r"\x1b\[[0-9;]*m|\x00|\p{Cf}"
+
 
 def composed(text: pa.Array) -> pa.Array:
     """Text with each accented letter as one character, however the file stored it."""
@@ -22,7 +25,8 @@ def settle_spellings(name: str, labels: Labels, known: pa.Array | None, merge: b
     """Merge look-alikes into the spelling that the fit knows, or the commonest; or else stop."""
     known = labels.values[:0] if known is None else as_text(pc.unique(known))
     spellings = pa.concat_arrays([known, labels.values])
-    folded = pc.replace_substring_regex(pc.utf8_lower(plain(spellings)), r"\s+", " ")
+    visible = pc.replace_substring_regex(spellings, _INVISIBLE, "")
+    folded = pc.replace_substring_regex(pc.utf8_lower(plain(visible)), r"\s+", " ")
     sets = encode(pc.replace_substring_regex(folded, r"(\d)\.0+$|([^.])\.$", r"\1\2")).codes
     preferred = np.concatenate(
         [np.arange(len(known)), len(known) + np.argsort(-labels.counts(), kind="stable")]

@@ -72,6 +72,11 @@ class TextColumn:
                 remedy = f"Numbers are needed here; for 1 and 0, write a test such as {test}."
             elif not np.isnan(parse_numbers(pa.array([value]), other)[0]):
                 remedy = f"If {other!r} is the decimal mark, pass {option('decimal', other)}."
+            elif nearly_numbers(pa.array([value]))[0]:
+                remedy = (
+                    "Write numbers plainly, as in -1234.5, with no units or brackets. "
+                    f"If the column is a category, write C({self._name})."
+                )
             else:
                 remedy = (
                     f"Correct it, or leave such rows out with {option('missing', value)}. "
