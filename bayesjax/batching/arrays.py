@@ -42,7 +42,7 @@ def as_numbers(value: Any, name: str) -> Array:
     else:
         try:
             array = np.asarray(value)
-            if array.dtype == object:
+            if array.dtype in (object, np.longdouble) or not array.dtype.isnative:
                 array = array.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None

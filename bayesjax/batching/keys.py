@@ -11,20 +11,51 @@ from bayesjax.batching.arrays import Array, Shape, is_traced, namespace, on_host
 from bayesjax.batching.pytree import struct
 
 
+def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
+    """JAX's own block cipher, Threefry-2x32, written out for NumPy or JAX words.
+
+    On a CPU JAX runs it as a loop that nothing fuses with. Inside a sampler that costs six times as
+    much as this, and over a second of compiling at each use.
+    """
+    schedule = (*key, key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    a, b = counter[0] + schedule[0], counter[1] + schedule[1]
+    for block in range(1, 6):
+        for turn in (13, 15, 26, 6) if block % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = ((b << np.uint32(turn)) | (b >> np.uint32(32 - turn))) ^ a
+        a, b = a + schedule[block % 3], b + schedule[(block + 1) % 3] + np.uint32(block)
+    return a, b
+
+
 @struct
 class Seed:
-    """A key's raw words and a problem's 64-bit identity, folded together inside the tile."""
+    """Each problem's key as raw words, `(..., 2)`. The drawing methods are for one problem."""
 
     words: Array
-    identity: Array
 
-    def again(self, attempt: int) -> "Seed":
-        """A seed for a further attempt; the first is this one."""
-        return Seed(self.words ^ np.uint32((attempt - 1) * 0x9E3779B9 % 2**32), self.identity)
+    def fold(self, high: Any, low: Any = 0) -> "Seed":
+        """An independent seed for each pair of 32-bit numbers."""
+        xp = namespace(self, high, low)
+        counter = xp.asarray(high).astype(np.uint32), xp.asarray(low).astype(np.uint32)
+        with np.errstate(over="ignore"):
+            return Seed(xp.stack(threefry((self.words[..., 0], self.words[..., 1]), counter), -1))
 
     def key(self) -> jax.Array:
-        key = jax.random.wrap_key_data(self.words, impl="threefry2x32")
-        return jax.random.fold_in(jax.random.fold_in(key, self.identity[0]), self.identity[1])
+        return jax.random.wrap_key_data(self.words, impl="threefry2x32")
+
+    def uniform(self, stream: Any, shape: Shape) -> Array:
+        """float32 strictly between 0 and 1. Each `stream`, a counter, gives other numbers."""
+        index = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
+        stream = ~jnp.asarray(stream).astype(np.uint32)  # apart from the counters that `fold` uses
+        bits = threefry((self.words[0], self.words[1]), (stream, index))[0]
+        return ((bits >> 9).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
+
+    def normal(self, stream: Any, shape: Shape, dtype: Any) -> Array:
+        return to_normal(self.uniform(stream, shape)).astype(dtype)
+
+
+def to_normal(uniform: Array) -> Array:
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform - 1)
 
 
 def _words(key: Any) -> Array:
@@ -54,5 +85,5 @@ def seeds(key: Any, batch: Shape, ids: np.ndarray | None = None) -> Seed:
         raise ValueError(
             f"key must be one key or one for each problem, {batch}, not {words.shape[:-1]}"
         )
-    identity = np.stack([ids >> np.uint64(32), ids], axis=-1).astype(np.uint32)
-    return Seed(namespace(words).broadcast_to(words, (*batch, 2)), identity)
+    whole = Seed(namespace(words).broadcast_to(words, (*batch, 2)))
+    return whole.fold(np.asarray(ids >> np.uint64(32)).astype(np.uint32), ids.astype(np.uint32))

@@ -22,6 +22,7 @@ from bayesjax.batching.threads import run_slices, slices
 # A tile's input and output together: near the CPU's cache, and enough to fill an accelerator.
 CPU_TILE_BYTES = 2**21
 DEVICE_TILE_BYTES = 2**28
+SMALL_TILE_BYTES = CPU_TILE_BYTES // 4
 # Small batches use tiles this many times smaller, repeatedly: few shapes, little padding.
 TILE_RATIO = 64
 
@@ -78,8 +79,7 @@ def _run_whole(fn: Callable[..., Any], tree: Any, batch: Shape, leaves: list[Any
     return call(*map(jnp.squeeze, leaves, shared))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
-def _run_tile(
+def _one_tile(
     fn: Callable[..., Any], tree: Any, axes: tuple[Any, ...], size: int, dtype: Any, leaves: Any
 ) -> Any:
     """One tile. An output that depends only on shared input comes back once, not `size` times."""
@@ -96,6 +96,15 @@ def _run_tile(
     outputs, structure = jax.tree.flatten(result)
     flags = varies or [False] * len(outputs)
     return structure.unflatten([a if v else a[:1] for a, v in zip(outputs, flags, strict=True)])
+
+
+_run_tile = jax.jit(_one_tile, static_argnums=(0, 1, 2, 3, 4))
+# A small batch spends its time compiling, which takes half as long without optimisation.
+_run_small_tile = jax.jit(
+    _one_tile,
+    static_argnums=(0, 1, 2, 3, 4),
+    compiler_options={"xla_backend_optimization_level": 0},
+)
 
 
 def _tile_size(count: int, problem_bytes: int, fixed: int | None) -> int:
@@ -123,7 +132,11 @@ def _run_tiles(
     rank, count = len(batch), math.prod(batch)
     cores = [leaf.shape[rank:] for leaf in leaves]
     own = sum(math.prod(core) for core, axis in zip(cores, axes, strict=True) if axis == 0)
+    shared = sum(map(math.prod, cores)) - own
     size = _tile_size(count, (own + work) * dtype.itemsize, tile) if 0 in axes else 1
+
+    small = tile is None and (size * (own + work) + shared) * dtype.itemsize <= SMALL_TILE_BYTES
+    run = _run_small_tile if small else _run_tile
 
     def load(leaf: np.ndarray, core: Shape, axis: int | None, part: slice) -> np.ndarray:
         if axis is None:
@@ -139,7 +152,7 @@ def _run_tiles(
     def compute(part: slice) -> Any:
         inputs = [load(*each, part) for each in zip(leaves, cores, axes, strict=True)]
         with on_host():
-            return jax.tree.map(np.asarray, _run_tile(fn, tree, axes, size, dtype, inputs))
+            return jax.tree.map(np.asarray, run(fn, tree, axes, size, dtype, inputs))
 
     parts = slices(count, size) if count and 0 in axes else [slice(0, count)]
     report(label, 0, count)

@@ -1,6 +1,7 @@
 """What the approximate routes share: whiten each problem, run the route, bound the memory."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +31,7 @@ from bayesjax.model.families import Gaussian
 from bayesjax.model.reduce import reduce_rows
 from bayesjax.model.regression import start_regression
 from bayesjax.model.rows import Rows
+from bayesjax.model.status import is_usable
 from bayesjax.model.target import Start, tile_for
 from bayesjax.posterior.approximate import ApproximatePosterior, NormalPosterior, SamplePosterior
 from bayesjax.posterior.approximations import Samples
@@ -43,6 +45,20 @@ class Outcome:
     approximation: Any
     diagnostics: Any
     status: Array
+
+    @staticmethod
+    def judged(approximation: Any, diagnostics: Any, status: Array) -> "Outcome":
+        """For one problem, whose diagnostics are blanked if it has no answer."""
+
+        def blank(value: Array) -> Array:
+            return jnp.where(is_usable(status), value, False if value.dtype == bool else jnp.nan)
+
+        return Outcome(approximation, jax.tree.map(blank, diagnostics), status)
+
+
+def require_whole(name: str, value: Any, least: int) -> None:
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
 class Approximate(Method):

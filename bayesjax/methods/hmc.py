@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.batching.arrays import Array
-from bayesjax.batching.keys import Seed
+from bayesjax.batching.keys import Seed, to_normal
 from bayesjax.batching.pytree import settings, struct
+from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.sampler import (
     Attempt,
     Layout,
@@ -18,7 +19,6 @@ from bayesjax.methods.sampler import (
     Sampler,
     finish,
     require_probability,
-    require_whole,
     starting_points,
 )
 from bayesjax.model.linalg import cholesky, invert_upper
@@ -31,6 +31,7 @@ JITTER = 0.3
 MAX_ENERGY_ERROR = 1000.0  # beyond which a transition has diverged, as in NumPyro
 # Draws' worth of trust in the current metric, for each parameter, when adapting it.
 METRIC_PRIOR_DRAWS = 2
+STREAMS = 2**27  # of random numbers, set aside for the transitions of each stretch
 
 
 @struct
@@ -99,7 +100,6 @@ def sample(start: Start, seed: Seed, layout: Layout, effort: Effort, shared: Any
     """One loop serves warm-up and sampling, and every effort, so it is compiled once."""
     target = start.target.given(shared)
     dtype, shape = target.log_constant.dtype, (layout.draws, layout.chains)
-    start_key, key = jax.random.split(seed.key())
     longest = jnp.log(effort.duration / effort.steps).astype(dtype)
 
     def stretch(number: Array, state: tuple) -> tuple:
@@ -111,22 +111,19 @@ def sample(start: Start, seed: Seed, layout: Layout, effort: Effort, shared: Any
 
         def move(i: Array, state: tuple) -> tuple:
             chains, log_step, draws, diverged, accepted = state
-            momentum, noise = _random(jax.random.fold_in(stretch_key, i), z.shape, dtype)
+            uniform = seed.uniform(1 + number * STREAMS + i, (layout.chains, target.size + 2))
+            momentum, noise = (
+                to_normal(uniform[:, 2:]).astype(dtype),
+                uniform[:, :2].T.astype(dtype),
+            )
             chains, rate, bad = transition(
                 target, chains, momentum, noise, jnp.exp(log_step), effort.steps
             )
             gain = jnp.where(warming, 4 / (i + 4).astype(dtype) ** 0.6, 0)
             log_step = jnp.minimum(log_step + gain * (rate - effort.target_accept), longest)
-            at = i // thin
-            return (
-                chains,
-                log_step,
-                draws.at[at].set(chains.z),
-                diverged.at[at].add(bad),
-                accepted + rate,
-            )
+            draws, diverged = draws.at[i // thin].set(chains.z), diverged.at[i // thin].add(bad)
+            return chains, log_step, draws, diverged, accepted + rate
 
-        stretch_key = jax.random.fold_in(key, number)
         chains = Chains(z, *jax.vmap(jax.value_and_grad(target.log_density))(z))
         blank = state[3], jnp.zeros(shape, jnp.int32), jnp.zeros((), dtype)
         chains, log_step, draws, diverged, accepted = jax.lax.fori_loop(
@@ -139,18 +136,12 @@ def sample(start: Start, seed: Seed, layout: Layout, effort: Effort, shared: Any
         )
         return target, z, log_step, draws, diverged, accepted / (count * thin).astype(dtype)
 
-    z = starting_points(target, start_key, layout.chains)
+    z = starting_points(target, seed, layout.chains)
     blank = jnp.zeros((*shape, target.size), dtype), jnp.zeros(shape, jnp.int32), longest
     target, _, _, draws, diverged, rate = jax.lax.fori_loop(
         0, effort.windows + 2, stretch, (target, z, longest, *blank)
     )
     return finish(start, target, draws, diverged, rate)
-
-
-def _random(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> tuple[Array, Array]:
-    """Momenta and uniforms from one call of the generator, in float32, which is ample for both."""
-    uniform = jax.random.uniform(key, (shape[0], shape[1] + 2), jnp.float32) + 2**-24
-    return jax.scipy.special.ndtri(uniform[:, 2:]).astype(dtype), uniform[:, :2].T.astype(dtype)
 
 
 def default_steps(size: int) -> int:

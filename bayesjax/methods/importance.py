@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from bayesjax.batching.arrays import Array
+from bayesjax.batching.keys import Seed
 from bayesjax.batching.pytree import struct
 from bayesjax.model.target import Affine, Target
 
@@ -52,9 +53,13 @@ class Accuracy:
         return ~(close.all() & (self.effective_draws >= MIN_EFFECTIVE_DRAWS))
 
 
-def mirrored_normal(key: jax.Array, count: int, size: int, dtype: jnp.dtype) -> Array:
-    half = jax.random.normal(key, (count // 2, size), jnp.float32).astype(dtype)
+def mirrored_normal(seed: Seed, stream: Array, count: int, size: int, dtype: jnp.dtype) -> Array:
+    half = seed.normal(stream, (count // 2, size), dtype)
     return jnp.concatenate([half, -half])
+
+
+def _log_normal(z: Array) -> Array:
+    return -(jnp.sum(z**2, axis=1) + z.shape[1] * math.log(2 * math.pi)) / 2
 
 
 def log_densities(target: Target, z: Array) -> Array:
@@ -85,17 +90,16 @@ def heavy_ratios(log_ratios: Array, k_hat: Array) -> Array:
     return ~(k_hat <= MAX_PARETO_K) & ~(effective_share(log_ratios) >= PARETO_K_EFFICIENCY)
 
 
-def reference(target: Target, proposal: Affine, key: jax.Array) -> tuple[Reference, Array]:
+def reference(target: Target, proposal: Affine, seed: Seed) -> tuple[Reference, Array]:
     """Corrected moments from draws around `proposal(z)`, and its Normal draws' log ratios."""
     size, dtype, half = target.size, proposal.base.dtype, DRAWS // 2
-    normal_key, tail_key, width_key = jax.random.split(key, 3)
     # A chi-squared variable of even df is -2 times a sum of log uniforms.
-    uniform = jax.random.uniform(width_key, (half // 2, TAIL_DF // 2), dtype, minval=1e-12)
+    uniform = seed.uniform(0, (half // 2, TAIL_DF // 2)).astype(dtype)
     widths = jnp.tile(jnp.sqrt(TAIL_DF / (-2 * jnp.log(uniform).sum(1))), 2)
-    normal, tail = (mirrored_normal(k, half, size, dtype) for k in (normal_key, tail_key))
+    normal, tail = (mirrored_normal(seed, stream, half, size, dtype) for stream in (1, 2))
     z = jnp.concatenate([normal, widths[:, None] * tail])
     squares = jnp.sum(z**2, axis=1)
-    log_normal = -(squares + size * math.log(2 * math.pi)) / 2
+    log_normal = _log_normal(z)
     log_t = (
         math.lgamma((TAIL_DF + size) / 2)
         - math.lgamma(TAIL_DF / 2)
@@ -113,6 +117,12 @@ def reference(target: Target, proposal: Affine, key: jax.Array) -> tuple[Referen
     variance = jnp.sum(frame.basis**2, axis=0) + change @ shifts**2 - mean**2
     found = Reference(frame.base + mean, jnp.sqrt(variance), 1 / jnp.sum(weights**2))
     return found, (log_target - log_normal)[:half]
+
+
+def normal_log_ratios(target: Target, normal: Affine, seed: Seed) -> Array:
+    """As from `reference`: they leave out the basis's determinant and the target's constant."""
+    z = mirrored_normal(seed, 1, DRAWS // 2, target.size, normal.base.dtype)
+    return log_densities(target, jax.vmap(normal)(z)) - _log_normal(z)
 
 
 def accuracy(truth: Reference, mean: Array, sd: Array) -> Accuracy:

@@ -12,7 +12,7 @@ from bayesjax.batching.pytree import settings, struct
 from bayesjax.methods import importance
 from bayesjax.methods.approximate import Approximate, Outcome
 from bayesjax.methods.importance import Accuracy
-from bayesjax.model.status import Status, is_usable, verdict, worst
+from bayesjax.model.status import Status, verdict, worst
 from bayesjax.model.target import Affine, Start
 from bayesjax.posterior.approximations import Normal
 
@@ -44,7 +44,7 @@ def _laplace(start: Start, seed: Seed, shared: Any) -> Outcome:
     target = start.target.given(shared)
     fixed, frame = jax.lax.stop_gradient(target), target.frame
     identity = Affine.identity(target.size, frame.base.dtype)
-    truth, log_ratios = importance.reference(fixed, identity, seed.key())
+    truth, log_ratios = importance.reference(fixed, identity, seed)
     found = importance.accuracy(truth, fixed.frame.base, jnp.linalg.norm(fixed.frame.basis, axis=0))
     k_hat = importance.pareto_k(log_ratios)
     checks = {
@@ -55,5 +55,4 @@ def _laplace(start: Start, seed: Seed, shared: Any) -> Outcome:
     peak = target.log_density(identity.base) + target.log_constant
     log_evidence = peak + target.size / 2 * math.log(2 * math.pi)
     diagnostics = LaplaceDiagnostics(**vars(found), pareto_k=k_hat, log_evidence=log_evidence)
-    diagnostics = jax.tree.map(lambda a: jnp.where(is_usable(status), a, jnp.nan), diagnostics)
-    return Outcome(Normal(frame.base, frame.basis), diagnostics, status)
+    return Outcome.judged(Normal(frame.base, frame.basis), diagnostics, status)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from bayesjax.batching.pytree import settings
 from bayesjax.methods import nuts
+from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.hmc import default_steps, hmc_attempt
-from bayesjax.methods.sampler import Attempt, Sampler, require_whole
+from bayesjax.methods.sampler import Attempt, Sampler
 
 # Few problems get as far as NUTS, and each would wait for the slowest in its tile.
 LAST_RESORT_TILE = 2

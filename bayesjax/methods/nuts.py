@@ -10,13 +10,13 @@ from numpyro.infer.hmc import hmc
 from bayesjax.batching.arrays import Array
 from bayesjax.batching.keys import Seed
 from bayesjax.batching.pytree import settings
+from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.sampler import (
     Attempt,
     Run,
     Sampler,
     finish,
     require_probability,
-    require_whole,
     starting_points,
 )
 from bayesjax.model.status import is_usable
@@ -86,8 +86,7 @@ def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
         state, draws, diverged = jax.lax.fori_loop(0, total, move, (state, *blank))
         return draws, diverged, state.mean_accept_prob
 
-    start_key, key = jax.random.split(seed.key())
-    points = starting_points(target, start_key, method.num_chains)
-    keys = jax.random.split(key, method.num_chains)
+    points = starting_points(target, seed, method.num_chains)
+    keys = jax.vmap(lambda number: seed.fold(number).key())(jnp.arange(method.num_chains))
     draws, diverged, rates = jax.vmap(chain, out_axes=(1, 1, 0))(points, keys)
     return finish(start, target, draws, diverged, rates.mean().astype(dtype))

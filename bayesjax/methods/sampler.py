@@ -12,7 +12,7 @@ import numpy as np
 from bayesjax.batching.arrays import Array, Shape, flat_take, has_jax, namespace
 from bayesjax.batching.keys import Seed
 from bayesjax.batching.pytree import settings, struct
-from bayesjax.methods.approximate import Approximate, Outcome
+from bayesjax.methods.approximate import Approximate, Outcome, require_whole
 from bayesjax.model.status import Status, is_usable, worst
 from bayesjax.model.target import Start, Target
 from bayesjax.posterior.approximations import Samples
@@ -50,17 +50,12 @@ class Attempt:
     tile: int | None = None
 
 
-def require_whole(name: str, value: Any, least: int) -> None:
-    if operator.index(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-
-
 def require_probability(name: str, value: float) -> None:
     if not 0 < value < 1:
         raise ValueError(f"{name} must lie between 0 and 1, not {value}")
 
 
-def starting_points(target: Target, key: jax.Array, count: int) -> Array:
+def starting_points(target: Target, seed: Seed, count: int) -> Array:
     """Random points, each drawn towards the centre until its log density is within reason."""
     dtype, size = target.log_constant.dtype, target.size
     floor = target.log_density(jnp.zeros(size, dtype)) - 10 - 2 * size
@@ -71,7 +66,7 @@ def starting_points(target: Target, key: jax.Array, count: int) -> Array:
 
         return jax.lax.while_loop(poor, lambda state: (state[0] + 1, state[1] / 2), (0, z))[1]
 
-    return jax.vmap(settle)(OVERDISPERSION * jax.random.normal(key, (count, size), dtype))
+    return jax.vmap(settle)(OVERDISPERSION * seed.normal(0, (count, size), dtype))
 
 
 def finish(start: Start, target: Target, z: Array, diverged: Array, accept_rate: Array) -> Run:
@@ -114,7 +109,7 @@ class Sampler(Approximate):
         options: dict[str, Any] = {} if number == 1 else {"label": None}
         options |= {} if attempt.tile is None else {"tile": attempt.tile}
         common = (attempt.static, attempt.effort, shared)
-        run = self._map(attempt.sample, start, seed.again(number), shared=common, **options)
+        run = self._map(attempt.sample, start, seed.fold(number), shared=common, **options)
         xp, batch = namespace(run), start.status.shape
         diagnostics = ChainDiagnostics(
             *measure(run.samples.values, batch),

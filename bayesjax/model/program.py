@@ -24,6 +24,7 @@ Sites = tuple[tuple[str, Shape], ...]
 # Searches for a mode, each from the best of its own few random points.
 SEARCHES = 8
 CANDIDATES = 6
+SEARCH_STREAM = 2**30  # of random numbers; no route uses it
 # Candidates lie in (-r, r) on the unconstrained scale, for radii up to this.
 MAX_RADIUS = 20.0
 # A second mode counts if it is over a standard deviation away and has this share of the mass.
@@ -118,7 +119,8 @@ def _spanning(modes: Mode) -> tuple[Mode, Array, Affine]:
     weights = apart / (2 * jnp.maximum(apart.sum(), 1)).astype(gaps.dtype)
     shift = weights @ gaps
     spread = best.inverse + (gaps * weights[:, None]).T @ gaps - jnp.outer(shift, shift)
-    return best, apart.any(), Affine(best.point + shift, cholesky(spread))
+    lower = jnp.flip(cholesky(jnp.flip(spread)))
+    return best, apart.any(), Affine(best.point + shift, lower)
 
 
 def start_program(data: dict, program: Program, seed: Seed, like: Array, shared: Any) -> Start:
@@ -128,7 +130,7 @@ def start_program(data: dict, program: Program, seed: Seed, like: Array, shared:
     raw = ProgramTarget(identity, jnp.zeros((), dtype), data, shared, program)
     radii = jnp.geomspace(2.0, MAX_RADIUS, SEARCHES, dtype=dtype)[:, None, None]
     shape = (SEARCHES // 2, CANDIDATES, size)
-    points = jax.random.uniform(jax.random.fold_in(seed.key(), 0xFFFF), shape, dtype, -1, 1)
+    points = 2 * seed.uniform(SEARCH_STREAM, shape).astype(dtype) - 1
     # Each search has a mirror image, so that a symmetric pair of modes is not missed.
     points = jnp.stack([jnp.abs(points) * jnp.sign(points[:, :1]) * s for s in (1, -1)], axis=1)
     points = radii * points.reshape(SEARCHES, CANDIDATES, size)

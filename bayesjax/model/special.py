@@ -118,6 +118,7 @@ def _t_quantile(q: Array, df: Array) -> Array:
     # The tail is below cosh(u)^-df, which bounds u.
     high = jnp.sqrt(-2 * log_tail / df) - log_tail / df
     u = invert(lambda u: -_t_log_tail(u, df), -log_tail, jnp.zeros_like(high), high)
+    u -= jax.lax.stop_gradient(jnp.where(q == 0.5, u, 0))
     return jnp.where(q < 0.5, -1, 1) * jnp.where(inside, jnp.sqrt(df) * jnp.sinh(u), jnp.inf)
 
 

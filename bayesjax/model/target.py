@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from bayesjax.batching.arrays import Array
 from bayesjax.batching.pytree import replace, struct
+from bayesjax.model.linalg import invert_upper
 
 # Values that one gradient of a tile should touch, and the most problems in one.
 TILE_VALUES = 2**14
@@ -26,6 +27,16 @@ class Affine:
 
     def after(self, inner: "Affine") -> "Affine":
         return Affine(self(inner.base), inner.basis @ self.basis)
+
+    def inverse_basis(self) -> Array:
+        """For a lower-triangular basis, as a whitened target's frame has."""
+        return invert_upper(self.basis.T).T
+
+    def shift(self, sds: float) -> Array:
+        """The z that moves every output by so many of the sds that a standard Normal z gives it."""
+        if sds == 0:
+            return jnp.zeros_like(self.base)
+        return sds * jnp.linalg.norm(self.basis, axis=0) @ self.inverse_basis()
 
     @staticmethod
     def identity(size: int, dtype: Any) -> "Affine":

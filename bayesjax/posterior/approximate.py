@@ -17,7 +17,7 @@ from bayesjax.posterior import mixture_prediction
 from bayesjax.posterior.approximations import Normal, Samples, normal_points
 from bayesjax.posterior.base import Count, Draws, Posterior
 from bayesjax.posterior.coefficients import lengths
-from bayesjax.posterior.empirical import NormalMarginal, SampleMarginal
+from bayesjax.posterior.empirical import NormalMarginal
 from bayesjax.posterior.marginals import Joint, Marginal
 from bayesjax.posterior.mixture_prediction import MixturePrediction
 
@@ -140,14 +140,16 @@ class SamplePosterior(ApproximatePosterior):
         return coef @ x, log_extra
 
     def _combine(self, A: Array) -> Marginal:
-        values = A.astype(self.dtype) @ self.approximation.flat[:, : self.k].T
-        marginal = SampleMarginal(values.mean(1), values.std(1, ddof=1), values)
+        samples = self.approximation
+        values = A.astype(self.dtype) @ samples.flat[:, : self.k].T
+        marginal = samples.kind(values.mean(1), values.std(1, ddof=samples.ddof), values)
         return _masked(marginal, self.identifies(A))
 
     def _covariance(self, A: Array) -> Array:
         if self.approximation.cov is not None:
             return A @ self.approximation.cov[: self.k, : self.k] @ A.T
-        return jnp.atleast_2d(jnp.cov(A @ self.approximation.flat[:, : self.k].T))
+        values = A @ self.approximation.flat[:, : self.k].T
+        return jnp.atleast_2d(jnp.cov(values, ddof=self.approximation.ddof))
 
 
 def _known_coefficients(post: ApproximatePosterior) -> Array:

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from bayesjax.batching.arrays import Array, namespace
 from bayesjax.batching.pytree import struct
-from bayesjax.posterior.empirical import LEVELS, SampleMarginal, TableMarginal
+from bayesjax.posterior.empirical import LEVELS, ParticleMarginal, SampleMarginal, TableMarginal
 from bayesjax.posterior.marginals import Marginal
 
 
@@ -28,7 +28,9 @@ class Samples:
     def of(values: Array, diverging: Array = None) -> "Samples":
         """For one problem."""
         flat = values.reshape(-1, values.shape[-1])
-        return Samples(values, diverging, flat.mean(0), flat.std(0, ddof=1))
+        return Samples(
+            values, diverging, flat.mean(0), flat.std(0, ddof=int(diverging is not None))
+        )
 
     @property
     def flat(self) -> Array:
@@ -38,11 +40,20 @@ class Samples:
             raise ValueError("this fit kept summaries only (keep=0); fit again and keep some draws")
         return self.values.reshape(*batch, chains * draws, size)
 
+    @property
+    def ddof(self) -> int:
+        """Particles are placed to have the right spread; random draws lose a degree of freedom."""
+        return int(self.diverging is not None)
+
+    @property
+    def kind(self) -> type[SampleMarginal]:
+        return SampleMarginal if self.ddof else ParticleMarginal
+
     def covariance(self) -> Array:
         if self.cov is not None:
             return self.cov
         centred = self.flat - self.mean[..., None, :]
-        return centred.mT @ centred / (centred.shape[-2] - 1)
+        return centred.mT @ centred / (centred.shape[-2] - self.ddof)
 
     def thinned(self, keep: int) -> "Samples":
         xp = namespace(self)
@@ -57,14 +68,13 @@ class Samples:
 
     def marginal(self, part: slice | int, shape: tuple[int, ...] | None = None) -> Marginal:
         """Of some of the values, optionally arranged in `shape`."""
-        kind, values = (
-            (SampleMarginal, self.flat.mT) if self.table is None else (TableMarginal, self.table)
-        )
-        fields = self.mean[..., part], self.sd[..., part], values[..., part, :]
-        if shape is None:
-            return kind(*fields)
-        rank = self.mean.ndim - 1
-        return kind(*(a.reshape(a.shape[:rank] + shape + a.shape[rank + 1 :]) for a in fields))
+        kind = self.kind if self.table is None else TableMarginal
+        values = self.flat.mT if self.table is None else self.table
+        fields: tuple = self.mean[..., part], self.sd[..., part], values[..., part, :]
+        if shape is not None:
+            rank = self.mean.ndim - 1
+            fields = tuple(a.reshape(a.shape[:rank] + shape + a.shape[rank + 1 :]) for a in fields)
+        return kind(*fields)
 
     def choose(self, key: jax.Array, count: int) -> Array:
         """For one problem: draws in random order, repeated only once all have been used."""
@@ -92,8 +102,9 @@ def normal_points(count: int, size: int) -> np.ndarray:
     """Evenly spread, mirrored points whose mean and covariance are those of a standard Normal."""
     from scipy.stats import qmc
 
-    half = ndtri(qmc.Sobol(size, seed=0).random(count // 2) * (1 - 1e-9) + 5e-10)
-    points = np.concatenate([half, -half])
+    cube = qmc.Sobol(size, seed=0).random_base2((count // 2 - 1).bit_length())[: count // 2]
+    half = ndtri(cube * (1 - 1e-9) + 5e-10)
+    points = np.concatenate([half, -half, np.zeros((count % 2, size))])
     if count < 4 * size:
         return points / points.std(0)
     return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / count)).T

@@ -82,6 +82,15 @@ class SampleMarginal(_Summarised):
 
 
 @struct
+class ParticleMarginal(SampleMarginal):
+    """Each of a few evenly spread values stands at the middle of its share of the probability."""
+
+    def _quantile(self, q: Any) -> Array:
+        count = self.values.shape[-1]
+        return super()._quantile(namespace(q).clip((q * count - 0.5) / (count - 1), 0, 1))
+
+
+@struct
 class TableMarginal(_Summarised):
     """`values` are the quantiles at `LEVELS`, and the rest is interpolated."""
 

@@ -1,0 +1,95 @@
+"""Stein variational gradient descent as pure functions, for any log density.
+
+    phi(x) = mean_j [k(x_j, x) grad log p(x_j) + grad_{x_j} k(x_j, x)]
+    k(x, x') = exp(-|x - x'|^2 / h) + linear_weight (1 + (x - mean)'(x' - mean))
+
+The textbook kernel, with h = median^2 / log m and no linear part, shrinks the particles' variance
+as the dimension grows. The default takes h = median^2, and its linear part holds a Normal's first
+two moments exactly (Liu and Wang, arXiv 1810.11693).
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from bayesjax.batching.arrays import Array
+
+LINEAR_WEIGHT = {"default": 1.0, "textbook": 0.0}
+# XLA sorts slowly, so the median is taken over at most this many evenly chosen pairs.
+MEDIAN_PAIRS = 256
+
+
+def check_kernel(kernel: str) -> None:
+    if kernel not in LINEAR_WEIGHT:
+        raise ValueError(f"kernel must be one of {list(LINEAR_WEIGHT)}, not {kernel!r}")
+
+
+def _radial(particles: Array, kernel: str) -> tuple[Array, Array, Array, Array]:
+    """The centred particles, their squared distances, the RBF matrix and its bandwidth h."""
+    check_kernel(kernel)
+    if particles.ndim != 2 or len(particles) < 2:
+        raise ValueError(f"particles must have shape (m, d) with m >= 2, not {particles.shape}")
+    x = particles - particles.mean(0, keepdims=True)
+    norms = jnp.sum(x**2, axis=1)
+    squares = jnp.maximum(norms[:, None] + norms[None] - 2 * x @ x.T, 0)
+    first, second = np.triu_indices(len(x), 1)
+    chosen = np.unique(np.linspace(0, len(first) - 1, MEDIAN_PAIRS).round().astype(int))
+    median = jnp.median(jnp.sum((x[first[chosen]] - x[second[chosen]]) ** 2, axis=1))
+    h = jnp.where(median > 0, median, 1) / (math.log(len(x)) if kernel == "textbook" else 1)
+    return x, squares, jnp.exp(squares * (-1 / h)), h
+
+
+def svgd_kernel(particles: Array, kernel: str = "default") -> tuple[Array, Array]:
+    """The `(m, m)` kernel matrix, and the `(m, d)` repulsion, sum_j grad_{x_j} k(x_j, x_i)."""
+    x, _, radial, h = _radial(jnp.asarray(particles), kernel)
+    linear = LINEAR_WEIGHT[kernel]
+    repulsion = 2 / h * (radial.sum(1, keepdims=True) * x - radial @ x) + linear * len(x) * x
+    return radial + linear * (1 + x @ x.T), repulsion
+
+
+def svgd_direction(particles: Array, scores: Array, kernel: str = "default") -> Array:
+    """phi at each particle, from the log density's gradients there."""
+    matrix, repulsion = svgd_kernel(particles, kernel)
+    return (matrix @ scores + repulsion) / len(particles)
+
+
+def scores_of(log_density: Callable[[Array], Array], particles: Array) -> Array:
+    return jax.vmap(jax.grad(log_density))(particles)
+
+
+def svgd_step(
+    log_density: Callable[[Array], Array],
+    particles: Array,
+    optimizer: optax.GradientTransformation,
+    state: Any,
+    kernel: str = "default",
+) -> tuple[Array, Any]:
+    """Move `(m, d)` particles once. `state` starts as `optimizer.init(particles)`.
+
+    Particles that coincide stay together. One whose gradient is not finite adds no pull.
+
+    >>> particles, adam = jnp.linspace(-1.0, 1.0, 20)[:, None], optax.adam(0.1)
+    >>> state = adam.init(particles)
+    >>> particles, state = svgd_step(lambda x: -jnp.sum((x - 3) ** 2), particles, adam, state)
+    >>> bool(particles.mean() > 0)
+    True
+    """
+    scores = scores_of(log_density, particles)
+    direction = svgd_direction(particles, jnp.where(jnp.isfinite(scores), scores, 0), kernel)
+    updates, state = optimizer.update(-direction, state, particles)
+    return optax.apply_updates(particles, updates), state
+
+
+def stein_discrepancy(particles: Array, scores: Array) -> Array:
+    """The kernel Stein discrepancy, as a V-statistic under the RBF kernel with h = median^2."""
+    x, squares, radial, h = _radial(jnp.asarray(particles), "default")
+    cross = scores @ x.T
+    own = jnp.diagonal(cross)
+    along = own[:, None] + own[None] - cross - cross.T  # (s_i - s_j)'(x_i - x_j)
+    terms = scores @ scores.T + 2 / h * (along + x.shape[1] - 2 * squares / h)
+    return jnp.sqrt(jnp.maximum(jnp.mean(radial * terms), 0))
