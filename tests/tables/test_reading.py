@@ -80,9 +80,10 @@ def test_workbooks(shops, check, tmp_path):
     shops["price"] /= 7  # every digit must survive
     file = tmp_path / "a.xlsx"
     with pd.ExcelWriter(file) as book:
+        pd.DataFrame({"Notes": ["sales"]}).to_excel(book, sheet_name="cover")
         shops.to_excel(book, sheet_name="all", index=False, startrow=2, startcol=1)
         shops[:60].to_excel(book, sheet_name="half")
-    with pytest.warns(bj.DataWarning, match="Read sheet 'all'.*--sheet 'half'"):
+    with pytest.warns(bj.DataWarning, match="Read sheet 'all'.*--sheet 'cover'"):
         check(file)
     assert bj.fit_table(FORMULA, file, sheet="half").rows.read == 60
 

@@ -18,7 +18,7 @@ class ReadOptions:
         date_format: a `strptime` pattern such as "%d/%m/%Y".
         missing: text that means "no value" in any column, besides an empty cell.
         similar: whether to "keep" apart or "merge" names such as `Red` and `red`.
-        sheet: of a workbook; the first by default.
+        sheet: of a workbook; by default the first that has the columns.
     """
 
     encoding: str = "utf-8-sig"
