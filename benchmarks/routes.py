@@ -5,7 +5,7 @@ from typing import Any
 
 import bayesjax as bj
 
-ROUTES = {"laplace": "Laplace", "hmc": "HMC", "nuts": "NUTS", "mcmc": "MCMC"}
+ROUTES = {name.lower(): name for name in ("Laplace", "HMC", "NUTS", "MCMC", "SVI", "SVGD")}
 
 
 def fit_by(route: str, *data: Any, **model: Any) -> Any:

@@ -7,15 +7,19 @@ import jax
 import pytest
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
+# XLA aborts on a flag that it does not know, so later versions get only the harmless one.
+QUICK_FLAGS = "--xla_llvm_disable_expensive_passes=true" + (
+    " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+)
 
 
 def pytest_configure(config):
     # Tests compile hundreds of programs and run each on a few numbers, so they skip XLA's machine
     # code optimisation, which makes compiling three times quicker. `XLA_FLAGS= pytest` keeps it.
-    flags = "--xla_backend_optimization_level=0"
-    if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know
-        flags += " --xla_cpu_use_fusion_emitters=false"
-    os.environ.setdefault("XLA_FLAGS", flags)
+    # A worker inherits the flags that the main process set.
+    if os.environ.get("XLA_FLAGS", QUICK_FLAGS) == QUICK_FLAGS:
+        os.environ["XLA_FLAGS"] = QUICK_FLAGS
+        jax.config.update("jax_disable_most_optimizations", True)
     # A silent broadcast between a batch axis and a row axis is the classic bug in batched code.
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if hasattr(config, "cache"):
@@ -30,6 +34,15 @@ def reference():
     if not REFERENCE.is_dir():
         pytest.skip("no reference data at ../shared/reference")
     return REFERENCE
+
+
+@pytest.fixture
+def optimised():
+    """Compile with optimisation, for a test that runs for longer than it compiles."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture
