@@ -20,6 +20,7 @@ _HOMES = {
     "bayesjax.methods.svgd": ("SVGD",),
     "bayesjax.methods.svi": ("SVI",),
     "bayesjax.model.independent": ("Independent",),
+    "bayesjax.model.population": ("Pooled", "Population"),
     "bayesjax.model.weak": ("Weak",),
     "bayesjax.model.families": ("StudentT",),
     "bayesjax.model.status": ("Status", "StatusWarning"),

@@ -16,6 +16,7 @@ from bayesjax.batching.arrays import (
 )
 from bayesjax.batching.keys import seeds
 from bayesjax.fitting.choices import check_key, choose
+from bayesjax.fitting.running import run
 from bayesjax.methods.base import Problems
 from bayesjax.model.families import Gaussian
 from bayesjax.model.reduce import reduce_rows
@@ -67,6 +68,6 @@ def fit(
     method.check_memory(math.prod(batch), rows.k + (family.extra is not None), dtype)
     data = reduce_rows(rows, own, dtype) if isinstance(family, Gaussian) else rows
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
-    post = method.fit(Problems(data, prior, family, rows.uses, seed, batch, dtype))
+    post = run(method, [Problems(data, prior, family, rows.uses, seed, batch, dtype)])
     warn_flagged(post.status)
     return post

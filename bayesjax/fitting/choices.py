@@ -8,6 +8,7 @@ from bayesjax.methods.exact import Exact
 from bayesjax.methods.mcmc import MCMC
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
 from bayesjax.model.families import Family, Gaussian, as_family
+from bayesjax.model.population import Pooled, Population
 from bayesjax.model.priors import Prior
 from bayesjax.model.weak import Weak
 
@@ -40,6 +41,10 @@ def choose(
             f"{type(prior).__name__} is a prior for the gaussian family; "
             f"for {family.name} use Weak or Independent"
         )
+    if isinstance(prior, Pooled) and not (prior.coef or gaussian):
+        raise ValueError("Pooled(coef=False) pools the noise, so it needs the gaussian family")
+    if isinstance(prior, Population) and (prior.dfs is None) == (family.extra == "sigma"):
+        raise ValueError(f"this population was learnt for another family than {family.name}")
     for name in ("sigma", "dispersion"):
         if getattr(prior, name, None) is not None and family.extra != name:
             raise ValueError(f"the prior has a {name}, but the {family.name} family does not")

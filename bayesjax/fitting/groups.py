@@ -1,5 +1,6 @@
 """Fitting, updating and predicting for flat rows that belong to groups of any size."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,17 +9,20 @@ import numpy as np
 
 from bayesjax.batching.arrays import flat_take, lift, working_dtype
 from bayesjax.batching.keys import seeds
-from bayesjax.batching.progress import portion, report
+from bayesjax.batching.progress import report
 from bayesjax.batching.pytree import replace
-from bayesjax.batching.ragged import Groups, assemble
+from bayesjax.batching.ragged import Groups, Piece
 from bayesjax.fitting.choices import choose
+from bayesjax.fitting.running import run
 from bayesjax.methods.base import Problems
+from bayesjax.methods.exact import Exact
+from bayesjax.methods.laplace import Laplace
 from bayesjax.model.families import Gaussian
 from bayesjax.model.reduce import reduce_groups
 from bayesjax.model.rows import check_rows
-from bayesjax.model.status import Status, warn_flagged
-from bayesjax.posterior.conjugate import ConjugatePosterior
+from bayesjax.model.status import Status, StatusWarning, warn_flagged
 from bayesjax.posterior.marginals import tail_probability
+from bayesjax.posterior.updatable import FactorPosterior
 
 Describe = Callable[[int], str] | None
 PREDICTED = ("mean", "lower", "upper", "aleatoric_sd", "epistemic_sd")
@@ -59,21 +63,19 @@ def fit_groups(
     seed = seeds(key, batch, ids() if callable(ids) else ids) if method.random else None
     method.check_memory(num_groups, rows.k + (family.extra is not None), dtype)
 
-    def fit_pieces() -> Iterator[tuple[np.ndarray, Any]]:
-        done = 0
-        for piece in groups.pieces():
-            part, seed_part = flat_take((prior, seed), batch, piece.groups)
-            data, shape = jax.tree.map(piece.gather, rows), piece.groups.shape
-            with portion(done, shape[0], num_groups):
-                post = method.fit(Problems(data, part, family, rows.uses, seed_part, shape, dtype))
-            done += shape[0]
-            yield piece.groups, post
+    names = None if terms is None else tuple(terms)
+
+    def problems_in(piece: Piece) -> Problems:
+        part, part_seed = flat_take((prior, seed), batch, piece.groups)
+        data, shape = jax.tree.map(piece.gather, rows), piece.groups.shape
+        return Problems(data, part, family, rows.uses, part_seed, shape, dtype, names)
 
     if isinstance(family, Gaussian):
         factor = reduce_groups(rows, groups, dtype)
-        post = method.fit(Problems(factor, prior, family, rows.uses, seed, batch, dtype))
+        post = run(method, [Problems(factor, prior, family, rows.uses, seed, batch, dtype, names)])
     else:
-        post = assemble(num_groups, fit_pieces())
+        pieces = list(groups.pieces())
+        post = run(method, map(problems_in, pieces), [piece.groups for piece in pieces])
     warn_flagged(post.status, describe)
     return post
 
@@ -90,7 +92,7 @@ def update_groups(
     offset: np.ndarray | None = None,
 ) -> Any:
     """Add rows to the groups. Groups past the posterior's last start from the prior."""
-    if not isinstance(post, ConjugatePosterior):
+    if not isinstance(post, FactorPosterior):
         raise ValueError(
             f"a fit by {type(post.method).__name__} cannot be updated; fit all the rows again"
         )
@@ -98,7 +100,7 @@ def update_groups(
     new = reduce_groups(rows, Groups(codes, num_groups), post.dtype)
     known = np.arange(num_groups) < len(post)
     if not known.all():
-        if not all(np.all(leaf == leaf[:1]) for leaf in jax.tree.leaves(post.prior)):
+        if not all(np.all(leaf == leaf[:1]) for leaf in jax.tree.leaves(post.stated_prior())):
             raise ValueError("each group has a prior of its own, so a new group has none")
         # A new group starts as a copy of the first, with its rows discounted to nothing.
         post = flat_take(post, post.shape, np.where(known, np.arange(num_groups), 0))
@@ -125,15 +127,38 @@ def predict_groups(
     result = {name: np.full(len(codes), np.nan) for name in PREDICTED}
     result["status"] = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32)
     done = 0
-    for piece in Groups(codes, len(post)).pieces(skip_empty=True):
-        new = jax.tree.map(piece.gather, rows)
-        part = flat_take(post, post.shape, piece.groups)
-        pred = part.predict(new.X, weights=new.weights, offset=new.offset, trials=new.trials)
-        sds = np.sqrt(pred.aleatoric_var), np.sqrt(pred.epistemic_var)
-        columns = (pred.mean, *pred.interval(level), *sds, pred.row_status)
-        where = piece.rows[piece.real]
-        for into, values in zip(result.values(), columns, strict=True):
-            into[where] = values[piece.real]
-        done += len(where)
-        report("Predicting", done, len(codes))
+    for source, members in _sources(post, codes):
+        for piece in Groups(members, len(source)).pieces(skip_empty=True):
+            new = jax.tree.map(piece.gather, rows)
+            part = flat_take(source, source.shape, piece.groups)
+            pred = part.predict(new.X, weights=new.weights, offset=new.offset, trials=new.trials)
+            sds = np.sqrt(pred.aleatoric_var), np.sqrt(pred.epistemic_var)
+            columns = (pred.mean, *pred.interval(level), *sds, pred.row_status)
+            where = piece.rows[piece.real]
+            for into, values in zip(result.values(), columns, strict=True):
+                into[where] = values[piece.real]
+            done += len(where)
+            report("Predicting", done, len(codes))
     return result
+
+
+def _sources(post: Any, codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """The posteriors to predict from, each with its rows' codes. Unseen groups have no rows yet."""
+    yield post, codes
+    population = post.population
+    if population is not None and population.means is not None and np.any(codes < 0):
+        method = Exact() if isinstance(post.family, Gaussian) else Laplace()
+        nothing = np.full(1, np.nan)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", StatusWarning)  # each row carries the status
+            unseen = fit_groups(
+                np.full((1, post.k), np.nan),
+                nothing,
+                np.zeros(1, int),
+                1,
+                prior=population,
+                family=post.family,
+                method=method,
+                trials=nothing if "trials" in post.uses else None,
+            )
+        yield unseen, np.where(codes < 0, 0, -1)

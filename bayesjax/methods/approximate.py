@@ -23,7 +23,7 @@ from bayesjax.batching.keys import Seed
 from bayesjax.batching.mapping import map_problems
 from bayesjax.batching.memory import require_memory
 from bayesjax.batching.progress import portion
-from bayesjax.batching.pytree import struct
+from bayesjax.batching.pytree import replace, struct
 from bayesjax.batching.ragged import assemble
 from bayesjax.batching.threads import slices
 from bayesjax.methods.base import Method, Problems
@@ -142,7 +142,8 @@ class Approximate(Method):
             family=family,
             uses=problems.uses,
             facts=facts,
-            prior=prior,
+            own_prior=prior,
+            learnt=None,
             seed=seed,
         )
 
@@ -154,14 +155,15 @@ class Approximate(Method):
         where = np.flatnonzero(np.asarray(post.usable & ~post.ok))
         if len(where) == 0:
             return post
-        inputs = (lift(rows, own, post.shape), post.prior, post.seed)
+        inputs = (lift(rows, own, post.shape), post.own_prior, post.seed)
         data, prior, seed = flat_take(inputs, post.shape, where)
         if isinstance(post.family, Gaussian):
             data = reduce_rows(data, where.shape, post.dtype)
         again = self.fit(
             Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
         )
-        return put(post, post.shape, where, again)
+        mended = put(replace(post, learnt=None), post.shape, where, again)
+        return replace(mended, learnt=post.learnt)
 
 
 def _start(data: Any, prior: Any, family: Any, seed: Seed, like: Array, shared: None) -> Start:

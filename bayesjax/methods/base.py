@@ -24,6 +24,7 @@ class Problems:
     seed: Seed | None
     batch: Shape
     dtype: np.dtype
+    terms: tuple[str, ...] | None = None
 
 
 class Method:

@@ -1,25 +1,35 @@
-"""The closed-form route."""
+"""The exact route."""
 
-from bayesjax.batching.pytree import settings
+from bayesjax.batching.arrays import Shape, lift
+from bayesjax.batching.pytree import replace, settings
 from bayesjax.methods.base import Method, Problems
+from bayesjax.methods.pooling.gaussian import learn_gaussian
 from bayesjax.model.conjugate import ConjugatePrior
 from bayesjax.model.factor import Factor
 from bayesjax.model.families import Family, Gaussian
+from bayesjax.model.independent import Independent
+from bayesjax.model.population import Pooled
 from bayesjax.model.priors import Prior
 from bayesjax.posterior.base import Posterior
 from bayesjax.posterior.conjugate import ConjugatePosterior
+from bayesjax.posterior.quadrature import QuadraturePosterior
 
 
 @settings
 class Exact(Method):
-    """The Gaussian family's posterior from its triangular factor, with no sampling error."""
+    """The Gaussian family's posterior from its triangular factor, with no sampling error.
+
+    It is in closed form under the conjugate priors. Where the coefficients are Normal or flat and
+    sigma has any prior, it takes one integral over sigma.
+    """
 
     random = False
     needs_key = False
 
     @staticmethod
     def applies(family: Family, prior: Prior) -> bool:
-        return isinstance(family, Gaussian) and isinstance(prior, ConjugatePrior)
+        normal = not isinstance(prior, Independent) or prior.is_normal
+        return isinstance(family, Gaussian) and normal
 
     def check(self, family: Family, prior: Prior) -> None:
         if not self.applies(family, prior):
@@ -29,12 +39,24 @@ class Exact(Method):
             )
 
     def fit(self, problems: Problems) -> Posterior:
-        assert isinstance(problems.data, Factor) and isinstance(problems.prior, ConjugatePrior)
-        return ConjugatePosterior.from_factor(
-            problems.data,
-            problems.prior,
-            problems.batch,
-            method=self,
-            family=problems.family,
-            uses=problems.uses,
+        factor = problems.data
+        assert isinstance(factor, Factor)
+        return self.from_factor(
+            factor, problems.prior, problems.batch, problems.uses, problems.terms
         )
+
+    def from_factor(
+        self,
+        factor: Factor,
+        prior: Prior,
+        batch: Shape,
+        uses: frozenset[str],
+        terms: tuple[str, ...] | None,
+    ) -> Posterior:
+        fixed = {"method": self, "family": Gaussian(), "uses": uses}
+        if isinstance(prior, ConjugatePrior):
+            return ConjugatePosterior.from_factor(factor, prior, batch, **fixed)
+        pooled = prior if isinstance(prior, Pooled) else None
+        if pooled is not None:
+            prior = lift(replace(learn_gaussian(factor, pooled), terms=terms), (), batch)
+        return QuadraturePosterior.from_factor(factor, prior, batch, pooled, **fixed)

@@ -45,7 +45,7 @@ class SVGD(Descent):
 
     num_particles: int | None = None
     kernel: str = "default"
-    num_steps: int = 60
+    num_steps: int = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -76,6 +76,12 @@ class Independent(Prior):
         extras = {name: _plain(getattr(self, name), name, True) for name in ("sigma", "dispersion")}
         self.__dict__.update(coef=coef, **extras)
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether every coefficient is Normal or flat."""
+        each = jax.tree.leaves(self.coef, is_leaf=lambda d: isinstance(d, dist.Distribution))
+        return all(type(d) is dist.Normal for d in each)
+
     def inputs(self) -> Any:
         return self if is_traced(self) else None
 

@@ -121,7 +121,7 @@ def _linearised_fit(data: Observed, family: Family, belief: Belief) -> tuple[Sol
     return replace(fit, root=fit.root / noise, slack=fit.slack * noise), noise
 
 
-def _belief_status(data: Observed, family: Family, belief: Belief, fit: Solution) -> Array:
+def belief_status(data: Observed, family: Family, belief: Belief, fit: Solution) -> Array:
     k, parts = data.rows.k, belief.parts
     loc, tightness = parts.normal_shape(k, data.power.dtype)
     free = parts.flat(k).sum() - (k - fit.rank)
@@ -198,7 +198,7 @@ def start_regression(source: Factor | Rows, prior: Prior, family: Family, like: 
     else:
         belief = belief_of(prior, data, family)
         fit, noise = _linearised_fit(data, family, belief)
-        status = worst(data.status, _belief_status(data, family, belief, fit))
+        status = worst(data.status, belief_status(data, family, belief, fit))
         improper = bool(belief.parts.flat(data.rows.k).any())
     rough = _target(data, family, belief, fit, noise)
     origin = jnp.zeros(rough.size, like.dtype)

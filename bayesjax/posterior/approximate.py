@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from bayesjax.batching.arrays import Array, Shape, lift, namespace, spread
+from bayesjax.batching.arrays import Array, Shape, lift, namespace, spread, take
 from bayesjax.batching.keys import Seed
 from bayesjax.batching.pytree import struct
+from bayesjax.model.population import Population
 from bayesjax.model.priors import Prior
 from bayesjax.model.regression import Facts
 from bayesjax.model.rows import Rows
@@ -29,8 +30,20 @@ class ApproximatePosterior(Posterior):
     approximation: Any
     diagnostics: Any
     facts: Facts
-    prior: Prior
+    own_prior: Prior
     seed: Seed
+    learnt: Population | None
+
+    @property
+    def population(self) -> Population | None:
+        found = self.learnt or self.own_prior
+        first = (0,) * len(self.shape)
+        return take(found, self.shape, first) if isinstance(found, Population) else None
+
+    @property
+    def prior(self) -> Prior:
+        """The prior; after a pooled fit, the `Population` that was learnt."""
+        return self.population or self.own_prior
 
     @property
     def n(self) -> Array:

@@ -23,7 +23,7 @@ from bayesjax.batching.mapping import map_problems
 from bayesjax.batching.pytree import settings, static, struct
 from bayesjax.model.rows import Rows, check_rows
 from bayesjax.model.status import Status, is_usable, warn_flagged
-from bayesjax.posterior.marginals import Joint, Marginal
+from bayesjax.posterior.marginals import Joint, Marginal, Single
 
 
 @struct
@@ -130,6 +130,11 @@ class Posterior(Batch):
         """The negative binomial's phi, or None for other families."""
         return self._extra() if self.family.extra == "dispersion" else None
 
+    @property
+    def population(self) -> Any:
+        """The `Population` from which a group that was never seen would come, if there is one."""
+        return None
+
     def _extra(self) -> Marginal:
         raise NotImplementedError
 
@@ -159,8 +164,7 @@ class Posterior(Batch):
             raise ValueError(f"A must have shape (..., m, {self.k}) or ({self.k},), not {A.shape}")
         if A.ndim > 1:
             return self._linear(A, A.shape[:-2])
-        marginal = self._linear(A[None], ()).marginal
-        return jax.tree.map(lambda a: a.squeeze(len(self.shape)), marginal)
+        return Single(self._linear(A[None], ()))
 
     def predict(
         self, X_new: Any, *, weights: Any = None, offset: Any = None, trials: Any = None

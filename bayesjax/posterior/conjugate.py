@@ -4,39 +4,30 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.tree_util import Partial
 
 from bayesjax.batching.arrays import (
     Array,
     Shape,
-    as_numbers,
-    broadcast_batches,
     cast,
-    has_jax,
-    is_traced,
     lift,
     namespace,
     spread,
-    working_dtype,
 )
 from bayesjax.batching.keys import Seed
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.pytree import build, replace, struct
-from bayesjax.model import factor as factors
+from bayesjax.batching.pytree import build, struct
 from bayesjax.model.closed_form import ClosedForm, closed_form, log_evidence, stacked
 from bayesjax.model.conjugate import Conjugate, ConjugatePrior, Jeffreys, Zellner
 from bayesjax.model.factor import Factor
 from bayesjax.model.least_squares import rounding
 from bayesjax.model.linalg import invert_upper
-from bayesjax.model.reduce import reduce_rows
 from bayesjax.model.rows import Rows
-from bayesjax.model.status import warn_flagged
 from bayesjax.posterior import conjugate_prediction as prediction
-from bayesjax.posterior.base import Count, Draws, Posterior
+from bayesjax.posterior.base import Count, Draws
 from bayesjax.posterior.coefficients import lengths, student_marginal, summarise
 from bayesjax.posterior.conjugate_prediction import ConjugatePrediction, LeaveOneOut
 from bayesjax.posterior.marginals import Joint, Marginal, NoiseMarginal, StudentMarginal, inflate
+from bayesjax.posterior.updatable import FactorPosterior
 
 
 @struct
@@ -46,14 +37,13 @@ class ExactDiagnostics:
 
 
 @struct
-class ConjugatePosterior(Posterior):
+class ConjugatePosterior(FactorPosterior):
     """beta is multivariate t, and sigma^2 scaled inverse chi-squared.
 
     It keeps the data's factor and the prior apart, with the coefficients' marginals. Everything
     else is solved from the factor on request, which keeps a batch small.
     """
 
-    factor: Factor
     prior: ConjugatePrior
     marginal: StudentMarginal
 
@@ -68,14 +58,6 @@ class ConjugatePosterior(Posterior):
     def solve(self) -> ClosedForm:
         """For one problem."""
         return closed_form(self.factor, self.prior)
-
-    @property
-    def n(self) -> Array:
-        return self.factor.n
-
-    @property
-    def k(self) -> int:
-        return self.factor.x.shape[-1]
 
     @property
     def coef(self) -> Joint:
@@ -127,53 +109,20 @@ class ConjugatePosterior(Posterior):
         rows, batch = self.check_fitted_rows(X, y, weights, offset)
         return self._map(_leave_one_out, rows, batch=batch, work=6 * rows.X.shape[-2])
 
-    def update(
-        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = 1.0
-    ) -> Self:
-        """Add rows; the result equals one fit on all of them.
+    def stated_prior(self) -> ConjugatePrior:
+        return self.prior
 
-        `discount`, from 0 to 1, raises the earlier rows' likelihood to that power. The prior keeps
-        its full weight.
-        """
-        rows, batch = self.check_new_rows(X, y, "X", weights, offset)
-        discount = as_numbers(discount, "discount")
-        if not is_traced(discount) and not np.all((discount >= 0) & (discount <= 1)):
-            raise ValueError(f"discount must lie between 0 and 1, not {discount}")
-        dtype = self.dtype
-        if has_jax(self, rows):
-            dtype = working_dtype(None, self if has_jax(self) else rows)
-            rows = jax.tree.map(lambda a: jnp.asarray(a, dtype), rows)
-        post = self.absorb(reduce_rows(rows, batch, dtype), discount, self.uses)
-        warn_flagged(post.status)
-        return post
-
-    def merge(self, other: Self) -> Self:
-        """The posterior from both fits' rows, counting their common prior once."""
-        if not isinstance(other, ConjugatePosterior) or other.k != self.k:
-            raise ValueError(f"merge needs another exact posterior with {self.k} coefficients")
-        if type(self.prior) is not type(other.prior):
-            raise ValueError("merge needs both fits to have the same prior")
-        same = self._map(_same_prior, other, batch=other.shape)
-        if not is_traced(same) and not np.all(same):
-            raise ValueError("merge needs both fits to have the same prior")
-        xp = namespace(other, same)
-        theirs = spread(lift(other.factor, other.shape, same.shape), same.shape, xp)
-        theirs = replace(theirs, valid=theirs.valid & same)  # a traced mismatch cannot raise
-        post = self.absorb(theirs, np.ones(()), self.uses | other.uses)
-        warn_flagged(post.status)
-        return post
-
-    def absorb(self, new: Factor, discount: Array, uses: frozenset[str]) -> Self:
-        """Add the rows that a factor stands for."""
-        shapes = {"the posterior": self.shape, "the rows": new.n.shape, "discount": discount.shape}
-        batch = broadcast_batches(shapes)
-        old, prior = lift((self.factor, self.prior), self.shape, batch)
-        discount = lift(discount.astype(new.y.dtype), discount.shape, batch)
-        new = lift(new, new.n.shape, batch)
-        factor = map_problems(_absorb, batch, old, new, discount, dtype=new.y.dtype)
-        return self.from_factor(
-            factor, prior, batch, method=self.method, family=self.family, uses=uses
-        )
+    def _same_prior(self, other: Self) -> Array:
+        """Compared on the same rows, so that the way each prior was written does not matter."""
+        if (
+            isinstance(self.prior, Zellner)
+            and len({jax.tree.structure(p.prior) for p in (self, other)}) > 1
+        ):
+            return jnp.array(False)
+        first, second = (jax.tree.leaves(post.prior.rows(self.factor)) for post in (self, other))
+        tolerance = 8 * jnp.finfo(self.dtype).eps
+        close = (jnp.allclose(u, v, tolerance, 0) for u, v in zip(first, second, strict=True))
+        return jnp.stack(list(close)).all()
 
 
 def _combine(posterior: ConjugatePosterior, A: Array) -> StudentMarginal:
@@ -232,17 +181,3 @@ def _predict(posterior: ConjugatePosterior, rows: Rows) -> prediction.StudentPre
 def _leave_one_out(posterior: ConjugatePosterior, rows: Rows) -> LeaveOneOut:
     tolerance = rounding(posterior.n, posterior.k, posterior.factor.y.dtype)
     return prediction.leave_one_out(posterior.solve(), rows, tolerance)
-
-
-def _same_prior(a: ConjugatePosterior, b: ConjugatePosterior) -> Array:
-    """Compared on the same rows, so that the way each prior was written does not matter."""
-    if isinstance(a.prior, Zellner) and (a.prior.g is None) != (b.prior.g is None):  # type: ignore[attr-defined]
-        return jnp.array(False)
-    first, second = (jax.tree.leaves(post.prior.rows(a.factor)) for post in (a, b))
-    tolerance = 8 * jnp.finfo(a.factor.y.dtype).eps
-    close = (jnp.allclose(u, v, tolerance, 0) for u, v in zip(first, second, strict=True))
-    return jnp.stack(list(close)).all()
-
-
-def _absorb(old: Factor, new: Factor, discount: Array) -> Factor:
-    return factors.merge(factors.discounted(old, discount), new)

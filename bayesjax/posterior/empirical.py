@@ -7,7 +7,7 @@ import numpy as np
 from bayesjax.batching.arrays import Array, namespace
 from bayesjax.batching.pytree import static, struct
 from bayesjax.model.special import guarded, library
-from bayesjax.posterior.marginals import Marginal
+from bayesjax.posterior.marginals import Marginal, Summarised
 
 # The probabilities at which thinned chains keep their full length's quantiles.
 _LOWER = np.array([0, 0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.035, 0.05, 0.075])
@@ -53,23 +53,10 @@ class NormalMarginal(Marginal):
 
 
 @struct
-class _Summarised(Marginal):
-    centre: Array
-    spread: Array
-    values: Array  # with one more axis, at the end
+class SampleMarginal(Summarised):
+    """`values` are equally weighted draws, along a last axis."""
 
-    @property
-    def mean(self) -> Array:
-        return self.centre
-
-    @property
-    def sd(self) -> Array:
-        return self.spread
-
-
-@struct
-class SampleMarginal(_Summarised):
-    """`values` are equally weighted draws."""
+    values: Array
 
     def _quantile(self, q: Any) -> Array:
         return namespace(self, q).quantile(self.values, q, axis=-1).astype(self.values.dtype)
@@ -91,8 +78,10 @@ class ParticleMarginal(SampleMarginal):
 
 
 @struct
-class TableMarginal(_Summarised):
+class TableMarginal(Summarised):
     """`values` are the quantiles at `LEVELS`, and the rest is interpolated."""
+
+    values: Array
 
     def _quantile(self, q: Any) -> Array:
         xp = namespace(self, q)

@@ -90,6 +90,43 @@ class Joint(Marginal):
         return self.marginal._tail(x, upper)
 
 
+@struct
+class Single(Marginal):
+    """The only element along the last axis of `vector`."""
+
+    vector: Marginal
+
+    @property
+    def mean(self) -> Array:
+        return self.vector.mean[..., 0]
+
+    @property
+    def sd(self) -> Array:
+        return self.vector.sd[..., 0]
+
+    def _quantile(self, q: Any) -> Array:
+        return self.vector._quantile(q)[..., 0]
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        return self.vector._tail(x[..., None], upper)[..., 0]
+
+
+@struct
+class Summarised(Marginal):
+    """Marginals whose moments are already known."""
+
+    centre: Array
+    spread: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.centre
+
+    @property
+    def sd(self) -> Array:
+        return self.spread
+
+
 def variance_inflation(df: Array) -> Array:
     """df / (df - 2), and infinite for df <= 2."""
     xp = namespace(df)

@@ -1,0 +1,81 @@
+"""Run a route over one or several dense batches, learning their prior first if it is pooled."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace as with_changes
+from itertools import chain
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesjax.batching.arrays import Array, cast, flat_take, lift, namespace, spread
+from bayesjax.batching.mapping import map_problems
+from bayesjax.batching.progress import portion
+from bayesjax.batching.pytree import replace
+from bayesjax.batching.ragged import assemble
+from bayesjax.methods.base import Method, Problems
+from bayesjax.methods.exact import Exact
+from bayesjax.methods.pooling.gaussian import learn_gaussian, refuse_traced
+from bayesjax.methods.pooling.sites import learn_by_sites, own_priors
+from bayesjax.model.factor import Factor
+from bayesjax.model.population import Pooled, Population
+from bayesjax.model.scale_mixture import scale_mixture
+
+
+def _evidence_by_draw(factor: Factor, population: Population) -> Array:
+    return scale_mixture(factor, population, True).log_totals
+
+
+def _with_learnt_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population]:
+    """The batches with a prior for each problem in place of `Pooled`, and the population."""
+    first = parts[0]
+    assert isinstance(first.prior, Pooled)
+    refuse_traced([part.data for part in parts])
+    if isinstance(first.data, Factor):
+        population = learn_gaussian(first.data, first.prior)
+        factor = jax.tree.map(np.asarray, first.data)
+        evidence = map_problems(
+            _evidence_by_draw, first.batch, factor, shared=(population,), dtype=np.float64
+        )
+        return [with_changes(first, prior=own_priors(population, evidence))], population
+    counts = [math.prod(part.batch) for part in parts]
+    flat = [flat_take(p.data, p.batch, np.arange(n)) for p, n in zip(parts, counts, strict=True)]
+    population, priors = learn_by_sites(flat, first.family)  # type: ignore[arg-type]
+
+    def own(part: Problems, end: int, count: int) -> Problems:
+        mine = jax.tree.map(
+            lambda a: a[end - count : end].reshape(part.batch + a.shape[1:]), priors
+        )
+        return with_changes(part, prior=mine)
+
+    return list(map(own, parts, np.cumsum(counts), counts)), population
+
+
+def run(
+    method: Method, parts: Iterable[Problems], places: Sequence[np.ndarray] | None = None
+) -> Any:
+    """One posterior from all the parts. With several, `places` says where each one's problems go."""
+    parts = iter(parts)
+    first, population = next(parts), None
+    parts = chain([first], parts)
+    if isinstance(first.prior, Pooled) and not isinstance(method, Exact):
+        parts, population = _with_learnt_priors(list(parts))
+
+    def fitted(places: Sequence[np.ndarray], total: int) -> Iterator[tuple[np.ndarray, Any]]:
+        done = 0
+        for where, part in zip(places, parts, strict=True):
+            with portion(done, len(where), total):
+                post = method.fit(part)
+            done += len(where)
+            yield where, post
+
+    if places is None:
+        post = method.fit(*parts)
+    else:
+        total = sum(map(len, places))
+        post = assemble(total, fitted(places, total))
+    if population is None:
+        return post
+    learnt = lift(cast(replace(population, terms=first.terms), post.dtype), (), post.shape)
+    return replace(post, learnt=spread(learnt, post.shape, namespace(post)))

@@ -1,0 +1,157 @@
+"""A population learnt from triangular factors, at O(groups x k^3) an iteration.
+
+The gradient of a group's evidence is the expected gradient of its log prior under its posterior
+(Fisher's identity), so nothing is differentiated through an SVD or a quadrature.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln, logsumexp
+
+from bayesjax.batching.arrays import Array, cast, flat_take, is_traced
+from bayesjax.batching.mapping import map_problems
+from bayesjax.batching.pytree import struct
+from bayesjax.methods.pooling.hyperposterior import draw_parameters
+from bayesjax.methods.pooling.parameters import Shape, Units
+from bayesjax.model.closed_form import closed_form
+from bayesjax.model.conditional import Spectrum, blocks, triangular_spectrum
+from bayesjax.model.conjugate import Jeffreys
+from bayesjax.model.factor import Factor
+from bayesjax.model.linalg import invert_upper
+from bayesjax.model.population import Pooled, Population, ScaledInverseChi
+from bayesjax.model.quadrature import COARSE
+from bayesjax.model.scale_mixture import population_branch
+from bayesjax.model.status import Status
+
+
+@struct
+class Residual:
+    """All that a group says about its noise when its coefficients are flat."""
+
+    rss: Array
+    df: Array
+
+
+def _moments(found: Spectrum, log_sigma: Array, weights: Array) -> tuple[Array, Array]:
+    """The coefficients' posterior mean and covariance."""
+    means, variances = found.coordinates(log_sigma)
+    mean = means @ weights
+    gaps = means - mean[:, None]
+    cov = (gaps * weights[None]) @ gaps.T + jnp.diag(variances @ weights)
+    return found.base + found.basis @ mean, found.basis @ cov @ found.basis.T
+
+
+def group_evidence(group: Factor | Residual, point: Array, shape: Shape, typical: Array) -> tuple:
+    """One group's log evidence and its gradient. Without a noise part, sigma is 1."""
+    if isinstance(group, Residual):
+
+        def evidence(point: Array) -> Array:
+            draw = shape.unpack(point, typical)[0]
+            half, squares = draw.dfs / 2, draw.dfs * draw.scales**2
+            ratio = gammaln(half + group.df / 2) - gammaln(half) - group.df / 2 * jnp.log(squares)
+            return ratio - (half + group.df / 2) * jnp.log1p(group.rss / squares)
+
+        return jax.value_and_grad(evidence)(point)
+
+    draw = shape.unpack(point, typical)[0]
+    if shape.noise:
+        branch = population_branch(group, draw)
+        found, (log_sigma, log_mass) = branch.found, branch.log_mass()
+    else:
+        found = triangular_spectrum(blocks(group, draw.one(shape.k)))
+        log_sigma = jnp.zeros(1, point.dtype)
+        log_mass = found.log_evidence(log_sigma)
+    value = logsumexp(log_mass)
+    weights = jnp.exp(log_mass - value)
+    mean, cov = _moments(found, log_sigma, weights)
+
+    def expected_log_prior(point: Array) -> Array:
+        draw = shape.unpack(point, typical)[0]
+        mixing = invert_upper(draw.roots)
+        squares = jnp.sum((mixing @ (mean - draw.means)) ** 2) + jnp.sum(mixing @ cov * mixing)
+        total = jnp.log(jnp.diagonal(mixing)).sum() - squares / 2
+        if not shape.noise:
+            return total
+        noise = weights @ log_sigma, weights @ jnp.exp(-2 * log_sigma)
+        return total + ScaledInverseChi(draw.dfs, draw.scales).expected_log_prob(*noise)
+
+    return value, jax.grad(expected_log_prior)(point)
+
+
+def _unpack(point: Array, shape: Shape, typical: Array) -> tuple[Population, Array, Array]:
+    value, gradient = jax.value_and_grad(lambda p: shape.unpack(p, typical)[1])(point)
+    return shape.unpack(point, typical)[0], value, gradient
+
+
+class Evidence:
+    """The evidence of a flat batch of groups, as a function of the population's parameters."""
+
+    def __init__(self, groups: Factor | Residual, shape: Shape, typical: float = 1.0) -> None:
+        self.groups, self.shape = jax.tree.map(lambda a: a[None], groups), shape
+        self.count = len(jax.tree.leaves(groups)[0])
+        self.common = (shape, np.float64(typical))
+
+    def each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log evidences `(S, G)` and scores `(S, G, p)`, by one program whatever S and G are."""
+        work = (self.shape.k + 1) * (4 * COARSE.nodes if self.shape.noise else self.shape.k)
+        tile = max(2**15 >> math.ceil(math.log2(work)), 1)
+        return map_problems(
+            group_evidence,
+            (len(points), self.count),
+            self.groups,
+            points[:, None],
+            shared=self.common,
+            dtype=np.float64,
+            tile=tile,
+        )
+
+    def _unpacked(self, points: np.ndarray) -> tuple[Population, np.ndarray, np.ndarray]:
+        batch = (len(points),)
+        return map_problems(_unpack, batch, points, shared=self.common, dtype=np.float64, tile=32)
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        (values, scores), (_, log_prior, pull) = self.each(points), self._unpacked(points)
+        return values.sum(1) + log_prior, scores.sum(1) + pull, scores
+
+    def population(self, points: np.ndarray) -> Population:
+        return self._unpacked(points)[0]
+
+
+def _alone(factor: Factor) -> tuple[Residual, Array]:
+    post = closed_form(factor, Jeffreys())
+    return Residual(post.solution.rss, factor.count - post.solution.rank), post.status
+
+
+def refuse_traced(*inputs: Any) -> None:
+    if is_traced(inputs):
+        raise ValueError(
+            "Pooled learns from the whole batch and cannot be traced; "
+            "fit it outside jit and pass post.prior inside"
+        )
+
+
+def learn_gaussian(factor: Factor, pooled: Pooled) -> Population:
+    """From a batch of factors of any shape."""
+    refuse_traced(factor)
+    batch = np.broadcast_shapes(*(a.shape[: factor.n.ndim] for a in jax.tree.leaves(factor)))
+    factor = cast(jax.tree.map(np.asarray, factor), np.float64)
+    residual, status = map_problems(_alone, batch, factor, dtype=np.float64)
+    # A perfect fit's evidence is unbounded as the noise vanishes, so it cannot be let to teach.
+    barred = (Status.INVALID_DATA, Status.NO_DATA, Status.PERFECT_FIT)
+    teaches = np.flatnonzero(~np.isin(status, barred) & (pooled.coef | (residual.df > 0)))
+    if len(teaches) == 0:
+        raise ValueError("Pooled has nothing to learn from: no group has enough usable rows")
+    factor, residual = flat_take((factor, residual), batch, teaches)
+    own = residual.df > 0
+    variances = residual.rss[own] / residual.df[own]
+    if not pooled.coef:
+        evidence = Evidence(residual, Shape(0, True), np.sqrt(np.median(variances)))
+        return evidence.population(draw_parameters(evidence, evidence.shape.start()))
+    units = Units.of(factor)
+    typical = np.sqrt(np.median(variances)) / units.size if own.any() else 0.7
+    evidence = Evidence(units.standardise(factor), Shape(factor.x.shape[-1], True), typical)
+    return units.restore(evidence.population(draw_parameters(evidence, evidence.shape.start())))

@@ -1,0 +1,150 @@
+"""A prior learnt from a batch, and the request to learn one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from numpyro.distributions import constraints
+
+from bayesjax.batching.arrays import Array, Shape, is_traced, namespace
+from bayesjax.batching.pytree import build, replace, settings, static, struct
+from bayesjax.model.belief import Belief, standard_normal
+from bayesjax.model.independent import Independent
+from bayesjax.model.linalg import cholesky, invert_upper
+from bayesjax.model.priors import Prior
+
+
+@settings
+class Pooled(Prior):
+    """Learn the prior from the batch, so that small groups borrow strength from the others.
+
+    The coefficients come from one Normal population with a full covariance, and in the Gaussian
+    family the noise variances from one scaled inverse chi-squared. With `coef=False` only the
+    variances are pooled, and the coefficients are flat. The result's `prior` is a `Population`.
+    """
+
+    coef: bool = True
+
+
+@struct
+class ScaledInverseChi:
+    """sigma, where sigma^2 ~ Scaled-Inv-chi^2(df, scale^2); shaped like a NumPyro distribution."""
+
+    df: Array
+    scale: Array
+    support = constraints.positive
+
+    def expected_log_prob(self, log_sigma: Array, precision: Array) -> Array:
+        """Linear in log sigma and 1 / sigma^2, so it also takes their expectations."""
+        half, rate = self.df / 2, self.df * self.scale**2 / 2
+        constant = math.log(2) + half * jnp.log(rate) - gammaln(half)
+        return constant - (self.df + 1) * log_sigma - rate * precision
+
+    def log_prob(self, sigma: Array) -> Array:
+        return self.expected_log_prob(jnp.log(sigma), sigma**-2)
+
+
+@struct
+class Population(Prior):
+    """Where a batch's groups come from, as draws that carry the uncertainty about it.
+
+    In each draw the coefficients are Normal(`means`, `roots @ roots.T`), and the noise variance is
+    Scaled-Inv-chi^2(`dfs`, `scales`^2). A part that was not learnt is None. `mean`, `cov`, `sd`,
+    `df` and `scale` summarise the draws. Pass it as `prior=` to fit further groups.
+    """
+
+    means: Array  # (draws, k)
+    roots: Array  # (draws, k, k), upper triangular
+    dfs: Array  # (draws,)
+    scales: Array
+    terms: tuple[str, ...] | None = static(default=None)
+
+    @property
+    def mean(self) -> Array:
+        return None if self.means is None else self.means.mean(-2)
+
+    @property
+    def cov(self) -> Array:
+        """The covariance between groups."""
+        return None if self.roots is None else (self.roots @ self.roots.mT).mean(-3)
+
+    @property
+    def sd(self) -> Array:
+        return None if self.roots is None else (self.roots**2).sum(-1).mean(-2) ** 0.5
+
+    @property
+    def df(self) -> Array:
+        return None if self.dfs is None else namespace(self).median(self.dfs, axis=-1)
+
+    @property
+    def scale(self) -> Array:
+        return None if self.scales is None else namespace(self).median(self.scales, axis=-1)
+
+    @property
+    def batch(self) -> Shape:
+        return self.dfs.shape[:-1] if self.means is None else self.means.shape[:-2]
+
+    def __repr__(self) -> str:
+        if is_traced(self) or self.batch:
+            return f"Population(batch={self.batch})"
+        lines = ["Population"]
+        if self.means is not None:
+            names = [repr(t)[1:-1] for t in self.terms or ()] or list(map(str, range(len(self.sd))))
+            width = max(map(len, [*names, "term"]))
+            lines.append(f"  {'term':{width}} {'mean':>11} {'+/-':>9} {'sd':>10}  correlation")
+            correlation = np.asarray(self.cov) / np.outer(self.sd, self.sd)
+            for j, (name, error) in enumerate(zip(names, self.means.std(0), strict=True)):
+                row = " ".join(f"{value:5.2f}" for value in correlation[j, : j + 1])
+                numbers = f"{self.mean[j]:11.5g} {error:9.2g} {self.sd[j]:10.4g}"
+                lines.append(f"  {name:{width}} {numbers}  {row}")
+        if self.dfs is not None:
+            lines.append(f"  sigma^2 ~ Scaled-Inv-chi^2(df={self.df:.4g}, scale={self.scale:.4g})")
+        return "\n".join(lines)
+
+    def inputs(self) -> Any:
+        return self if is_traced(self) else None
+
+    def bind(self, k: int, terms: Sequence[str] | None = None) -> tuple[Self, Shape]:
+        if self.means is not None:
+            if self.means.shape[-1] != k:
+                raise ValueError(f"the population has {self.means.shape[-1]} coefficients, not {k}")
+            if terms is not None and self.terms not in (None, tuple(terms)):
+                raise ValueError(f"the population's terms are {self.terms}, not {tuple(terms)}")
+        return self, self.batch
+
+    def one(self, k: int) -> Belief:
+        """The belief of a population cut down to a single draw, with no axis of draws."""
+        dtype = jax.tree.leaves(self)[0].dtype
+        noise = None if self.dfs is None else ScaledInverseChi(self.dfs, self.scales)
+        if self.means is None:
+            flat = build(Independent, coef=(), sigma=noise, dispersion=None, columns=())
+            return Belief.unmixed(flat, k, dtype)
+        mixing = invert_upper(self.roots)
+        log_det = jnp.log(jnp.abs(jnp.diagonal(mixing))).sum()
+        parts = standard_normal(k, dtype, noise)
+        return Belief(parts, mixing, mixing @ self.means, log_det, jnp.int32(0))
+
+    def collapsed(self, weights: Array) -> "Population":
+        """One draw, with no axis for it, that has the moments of the draws so weighted."""
+        merged = self
+        if self.dfs is not None:
+            dfs, scales = (jnp.exp(weights @ jnp.log(a)) for a in (self.dfs, self.scales))
+            merged = replace(merged, dfs=dfs, scales=scales)
+        if self.means is None:
+            return merged
+        # Relative to the first draw's root, which keeps the digits of uncentred predictors.
+        mean, inverse = weights @ self.means, invert_upper(self.roots[0])
+        gaps = (self.means - mean[None]) @ inverse.T
+        parts = jnp.concatenate([inverse[None] @ self.roots, gaps[..., None]], axis=-1)
+        relative = jnp.einsum("d,dik,djk->ij", weights, parts, parts)
+        root = self.roots[0] @ jnp.flip(cholesky(jnp.flip(relative))).T
+        return replace(merged, means=mean, roots=root)
+
+    def belief(self, data: Any, family: Any) -> Belief:
+        """The approximate routes see a single Normal with the mixture's moments."""
+        first = jax.tree.leaves(self)[0]
+        return self.collapsed(jnp.full(len(first), 1 / len(first), first.dtype)).one(data.rows.k)
