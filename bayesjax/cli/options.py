@@ -30,14 +30,18 @@ Prior = Annotated[
     Text,
     _option(
         "NAME",
-        "jeffreys, zellner, weak, conjugate(...) or independent(...). Values may be by term: "
-        """'conjugate(mean={x: 1, "*": 0}, precision=0.1, df=1, scale=1)'.""",
+        "jeffreys, zellner, weak, pooled, conjugate(...) or independent(...). Values may be by "
+        """term: 'conjugate(mean={x: 1, "*": 0}, precision=0.1, df=1, scale=1)'.""",
     ),
 ]
 Method = Annotated[
     Text,
-    _option("NAME", "exact, laplace, mcmc, hmc or nuts, with any settings: 'nuts(num_chains=8)'."),
+    _option(
+        "NAME",
+        "exact, laplace, mcmc, hmc, nuts, svi or svgd, with any settings: 'nuts(num_chains=8)'.",
+    ),
 ]
+Guide = Annotated[Text, _option("NAME", "For svi: full_rank (the default), low_rank, mean_field.")]
 Weights = Annotated[Text, _option("COLUMN", "Each row's weight.")]
 Offset = Annotated[Text, _option("COLUMN", "Added to the linear predictor.")]
 Trials = Annotated[Text, _option("COLUMN", "Each row's number of trials, for binomial.")]

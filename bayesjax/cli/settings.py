@@ -5,13 +5,14 @@ The text is parsed as a Python expression but never run. Only the names listed h
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import bayesjax
 from bayesjax.tables.errors import InputError, quoted, suggestion
 
-PRIORS = ("Jeffreys", "Conjugate", "Zellner", "Independent", "Weak")
-METHODS = ("Exact", "Laplace", "MCMC", "HMC", "NUTS")
+PRIORS = ("Jeffreys", "Conjugate", "Zellner", "Independent", "Weak", "Pooled")
+METHODS = ("Exact", "Laplace", "MCMC", "HMC", "NUTS", "SVI", "SVGD")
 FAMILIES = ("StudentT",)
 DISTRIBUTIONS = (
     *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform"),
@@ -23,8 +24,13 @@ def prior(text: str | None) -> Any:
     return None if text is None else _read("--prior", text, PRIORS)
 
 
-def method(text: str | None) -> Any:
-    return None if text is None else _read("--method", text, METHODS)
+def method(text: str | None, guide: str | None = None) -> Any:
+    chosen = None if text is None else _read("--method", text, METHODS)
+    if guide is None:
+        return chosen
+    if not isinstance(chosen, bayesjax.SVI):
+        raise InputError("--guide is a setting of SVI, so it needs --method svi.")
+    return replace(chosen, guide=guide.lower().replace("-", "_"))
 
 
 def family(text: str) -> Any:
