@@ -2,19 +2,30 @@
 
 A `python` block runs in a namespace that the whole page shares. In a `console` block, each line
 that starts with `$ bayesjax` runs and must exit with 0. Other blocks are only shown.
+Examples in docstrings run too, with `np` and `bj` at hand.
 """
 
+import doctest
 import re
 import shlex
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+
+import bayesjax as bj
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for path in sorted((ROOT / "bayesjax").rglob("*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
+]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
 
@@ -26,11 +37,13 @@ def commands(block):
 
 @pytest.mark.filterwarnings("ignore::bayesjax.StatusWarning")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))],
+    ids=lambda page: page.name,
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = page.read_text()
+    text = page.read_text(encoding="utf-8")
     namespace = {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         language, source = block.groups()
@@ -45,7 +58,14 @@ def test_examples_run(page, tmp_path, monkeypatch):
             assert done.returncode == 0, f"{shlex.join(command)}\n{done.stderr}"
 
 
+@pytest.mark.parametrize("name", MODULES)
+def test_docstring_examples_give_what_they_show(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(import_module(name), extraglobs={"np": np, "bj": bj})
+    assert (failed, attempted > 0) == (0, True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
