@@ -8,9 +8,14 @@ import bayesjax as bj
 ROUTES = {name.lower(): name for name in ("Laplace", "HMC", "NUTS", "MCMC", "SVI", "SVGD")}
 
 
+def fit(*data: Any, **model: Any) -> Any:
+    """`bj.fit` without its warning: workloads report statuses."""
+    with warnings.catch_warnings(action="ignore", category=bj.StatusWarning):
+        return bj.fit(*data, **model)
+
+
 def fit_by(route: str, *data: Any, **model: Any) -> Any:
-    """`bj.fit` by a route at its defaults, without its warning: workloads report statuses."""
+    """By a route at its defaults."""
     if route not in ROUTES:
         raise ValueError(f"no route is called {route!r}; choose from {', '.join(ROUTES)}")
-    with warnings.catch_warnings(action="ignore", category=bj.StatusWarning):
-        return bj.fit(*data, method=getattr(bj, ROUTES[route])(), **model)
+    return fit(*data, method=getattr(bj, ROUTES[route])(), **model)

@@ -20,6 +20,16 @@ WORKLOADS = {
     "posteriordb": "accuracy.posteriordb",
     "conjugate": "accuracy.conjugate",
     "calibration": "calibration.calibration",
+    "variational": "variational.variational",
+    "variational-accuracy": "approximations.workloads",
+    "variational-posteriordb": "approximations.posteriordb",
+    "honesty": "approximations.honesty",
+    "pooled-speed": "pooling_peers.speed",
+    "pooled-gaussian": "pooling.gaussian_coverage",
+    "pooled-logistic": "pooling.logistic_coverage",
+    "pooled-gapminder": "pooling.gapminder",
+    "pooled-flights": "pooling.flights",
+    "limma": "pooling_peers.limma",
 }
 
 

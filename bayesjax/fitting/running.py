@@ -55,7 +55,7 @@ def _with_learnt_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Popu
 def run(
     method: Method, parts: Iterable[Problems], places: Sequence[np.ndarray] | None = None
 ) -> Any:
-    """One posterior from all the parts. With several, `places` says where each one's problems go."""
+    """One posterior from all the parts. With several, `places` says where their problems go."""
     parts = iter(parts)
     first, population = next(parts), None
     parts = chain([first], parts)

@@ -19,7 +19,7 @@ from bayesjax.model.linalg import invert_upper, svd
 
 @struct
 class Blocks:
-    """The joint density is exp(log_constant - |y - x b|^2 / 2 sigma^2 - |p - P b|^2 / 2) / sigma^n."""
+    """log p(y, b | s) = log_constant - n log s - |y - x b|^2 / 2 s^2 - |p - P b|^2 / 2."""
 
     x: Array
     y: Array
@@ -115,7 +115,7 @@ def triangular_spectrum(problem: Blocks) -> Spectrum:
 
 @jax.custom_jvp
 def given_sigma(problem: Blocks, found: Spectrum, log_sigma: Array, A: Array) -> tuple:
-    """For each log sigma: the log evidence, and the means and variances of `A @ coef`, `(m, nodes)`."""
+    """At each node: the log evidence, and the means and variances of `A @ coef`, `(m, nodes)`."""
     mean, variance = found.coordinates(log_sigma)
     along = A @ found.basis
     return (

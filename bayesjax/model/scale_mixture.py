@@ -1,4 +1,4 @@
-"""One Gaussian problem's exact posterior as a mixture of Normals, over sigma and a prior's draws."""
+"""A Gaussian problem's exact posterior: a mixture of Normals over sigma and a prior's draws."""
 
 import math
 
@@ -43,7 +43,7 @@ class Branch:
     panels: Panels
 
     def log_mass(self, low: Array = -jnp.inf, high: Array = jnp.inf) -> tuple[Array, Array]:
-        """Nodes in log sigma between two limits, and the log of each one's share of the evidence."""
+        """Nodes in log sigma between two limits, and the log of the evidence at each."""
         x, weights = self.panels.nodes(low, high)
         none = jnp.zeros((0, len(self.found.base)), x.dtype)
         density = given_sigma(self.problem, self.found, x, none)[0] + _log_prior(self.parts, x)
@@ -101,7 +101,7 @@ def _general_branch(factor: Factor, belief: Belief, resolution: Resolution) -> t
 
 @struct
 class ScaleMixture:
-    """`branches` has an axis over the prior's draws; `log_sigma` and `weights` are `(draws, nodes)`."""
+    """`branches` is by the prior's draws; `log_sigma` and `weights` are `(draws, nodes)`."""
 
     branches: Branch
     log_sigma: Array
@@ -138,7 +138,7 @@ class ScaleMixture:
 
 
 def scale_mixture(factor: Factor, prior: Prior, own_rows_seen: bool) -> ScaleMixture:
-    """`own_rows_seen`: the prior's draws were learnt with this problem, so they stay equally likely."""
+    """With `own_rows_seen` the draws were learnt from these rows too, so stay equally likely."""
     k, span, perfect = factor.x.shape[1], None, jnp.array(False)
     data = observe(factor, Gaussian(), factor.x.dtype)
     status = data.status

@@ -174,7 +174,7 @@ def _covariances(post: QuadraturePosterior, A: Array) -> Array:
 
 
 def _draw(mix: ScaleMixture, seed: Seed, count: int) -> tuple[Array, Array]:
-    """A node by its weight, then log sigma uniformly over that node's cell, then the coefficients."""
+    """A node by its weight, then log sigma evenly over its cell, then the coefficients."""
     dtype, (draws, nodes) = mix.weights.dtype, mix.weights.shape
     pick, within = seed.uniform(0, (2, count)).astype(dtype)
     index = jnp.searchsorted(jnp.cumsum(mix.weights.ravel()), pick * mix.weights.sum())

@@ -107,7 +107,7 @@ def _collapse(log_evidence: Array, population: Population) -> Population:
 
 
 def own_priors(population: Population, log_evidence: np.ndarray) -> Population:
-    """For each group, one Normal that stands for what the other groups say. `(groups, draws)` in."""
+    """For each group, one Normal for what the others say, from its evidence under each draw."""
     batch, work = log_evidence.shape[:-1], sum(a.size for a in jax.tree.leaves(population))
     return map_problems(
         _collapse, batch, log_evidence, shared=(population,), dtype=np.float64, work=work
