@@ -22,6 +22,7 @@ LAYERS = [
     "kernels",
     "batching",
 ]
+EXPORTER = "from bayesjax.report.export import to_arviz"
 HEAVY = {
     *("pandas", "polars", "pyarrow", "narwhals", "duckdb", "formulaic"),
     *("matplotlib", "xarray", "arviz", "dask", "distributed", "typer", "statsmodels", "blackjax"),
@@ -68,7 +69,11 @@ def test_a_small_fit_does_not_pay_for_numba(after_a_small_fit):
 def imported_modules(path):
     """The absolute name of everything a file imports, inside functions too."""
     package = path.relative_to(PACKAGE.parent).parts[:-1]
-    for node in ast.walk(ast.parse(path.read_text())):
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for node in ast.walk(tree):
+        # The one way up: a result's `to_arviz` method loads the exporter when it is called.
+        if isinstance(node, ast.FunctionDef) and node.name == "to_arviz":
+            node.body = [line for line in node.body if ast.unparse(line) != EXPORTER]
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -35,10 +35,11 @@ def on_host() -> Iterator[None]:
 
 def as_numbers(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, not yet cast, so that large inputs are not copied."""
+    array: Array
     if has_jax(value):
         array = jnp.asarray(value)
     elif isinstance(value, np.ma.MaskedArray):
-        array = value.astype(np.float64).filled(np.nan)
+        array = np.ma.filled(value.astype(np.float64), np.nan)
     else:
         try:
             array = np.asarray(value)

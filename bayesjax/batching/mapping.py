@@ -95,7 +95,9 @@ def _one_tile(
     result = jax.vmap(lambda *a: probe(call(*a)), axes, axis_size=size)(*cast(leaves, dtype))
     outputs, structure = jax.tree.flatten(result)
     flags = varies or [False] * len(outputs)
-    return structure.unflatten([a if v else a[:1] for a, v in zip(outputs, flags, strict=True)])
+    return jax.tree.unflatten(
+        structure, [a if v else a[:1] for a, v in zip(outputs, flags, strict=True)]
+    )
 
 
 _run_tile = jax.jit(_one_tile, static_argnums=(0, 1, 2, 3, 4))
@@ -175,4 +177,4 @@ def _run_tiles(
         a.reshape((batch if v else (1,) * rank) + a.shape[1:])
         for a, v in zip(results, varies, strict=True)
     ]
-    return spread(structure.unflatten(shaped), batch, np)
+    return spread(jax.tree.unflatten(structure, shaped), batch, np)

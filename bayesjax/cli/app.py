@@ -1,10 +1,11 @@
 """The commands and their options."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bayesjax.cli import options as o
+from bayesjax.cli.compare import compare
 from bayesjax.cli.terminal import reporting_problems, say
 
 app = typer.Typer(
@@ -48,6 +49,7 @@ def fit(
     seed: o.Seed = None,
     level: o.Level = 0.95,
     out: o.Out = None,
+    report: o.Report = None,
     raw_text: o.RawText = False,
     strict: o.Strict = False,
     encoding: o.Encoding = "utf-8-sig",
@@ -64,7 +66,7 @@ def fit(
     when any is not ok), and 2 for a bad call or bad input.
     """
     with reporting_problems():
-        from bayesjax.cli import settings, writing
+        from bayesjax.cli import pages, settings, writing
         from bayesjax.tables.errors import InputError, counted
         from bayesjax.tables.fit import fit_table
         from bayesjax.tables.summary import summary_table
@@ -72,6 +74,16 @@ def fit(
         if not 0 < level < 1:
             raise InputError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
         writing.check_destination(out, data)
+        pages.check_report(report)
+        reading: dict[str, Any] = {
+            "encoding": encoding,
+            "separator": separator and separator.replace(r"\t", "\t"),
+            "decimal": decimal,
+            "date_format": date_format,
+            "missing": missing,
+            "similar": similar,
+            "sheet": sheet,
+        }
         result = fit_table(
             formula,
             data,
@@ -83,16 +95,14 @@ def fit(
             offset=offset,
             trials=trials,
             key=seed,
-            encoding=encoding,
-            separator=separator and separator.replace(r"\t", "\t"),
-            decimal=decimal,
-            date_format=date_format,
-            missing=missing,
-            similar=similar,
-            sheet=sheet,
+            **reading,
         )
         posterior = result.posterior
         writing.write(summary_table(posterior, result.keys, result.terms, level), out, raw_text)
+        if report is not None:
+            from bayesjax.report.fit_page import fit_page
+
+            pages.write_page(fit_page(result, pages.rereadable(data), level, reading), report)
     say(
         f"Fitted {counted(len(result), 'group')} from {counted(int(posterior.n.sum()), 'row')}: "
         f"{posterior.ok.sum():,} ok."
@@ -101,10 +111,13 @@ def fit(
         raise typer.Exit(1)
 
 
+app.command()(compare)
+
+
 @app.command()
-def demo() -> None:
+def demo(report: o.DemoReport = "bayesjax-demo.html") -> None:
     """Fit a regression for each aircraft that left New York in 2013."""
     with reporting_problems():
         from bayesjax.cli.demo import run_demo
 
-        run_demo()
+        run_demo(report)

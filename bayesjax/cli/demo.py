@@ -8,8 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from bayesjax.cli.pages import check_report, write_page
 from bayesjax.cli.terminal import show, show_table
+from bayesjax.model.population import Pooled
 from bayesjax.model.status import Status
+from bayesjax.report.fit_page import fit_page
+from bayesjax.report.markup import Section, svg
+from bayesjax.report.plots.groups import plot_shrinkage
 from bayesjax.tables.errors import InputError
 from bayesjax.tables.fit import fit_table
 from bayesjax.tables.progress import showing_progress
@@ -20,6 +25,7 @@ from bayesjax.tables.result import TableFit
 FORMULA = "arr_delay ~ dep_delay + distance"
 _NEW_FLIGHT = {"dep_delay": [30], "distance": [1_000]}
 _FEW_FLIGHTS = 8
+_POOLED_FLIGHTS = (1, 6, 8, 30, 500)
 _MEANINGS = {
     Status.NO_DATA: "with no recorded arrival",
     Status.TOO_FEW_ROWS: "with too few flights",
@@ -28,7 +34,8 @@ _MEANINGS = {
 }
 
 
-def run_demo() -> None:
+def run_demo(report: str) -> None:
+    check_report(report)
     start = time.perf_counter()
     with showing_progress("Reading"):
         flights = _read_flights()
@@ -56,6 +63,39 @@ def run_demo() -> None:
     show_table([{"tailnum": name} | fit[name].predict(new).to_pylist()[0] for name in chosen])
     show("\nAleatoric is the spread between flights. Epistemic is what more flights would remove.")
     _show_flagged(fit, aircraft)
+    pooled = _show_pooling(fit, flights, aircraft)
+    with showing_progress("Drawing"):
+        page = fit_page(fit, flights, 0.95, {}, [_pooling_section(fit, pooled)])
+    write_page(page, report)
+
+
+def _show_pooling(fit: TableFit, flights: pa.Table, aircraft: np.ndarray) -> TableFit:
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        pooled = fit_table(FORMULA, flights, by="tailnum", prior=Pooled())
+    ok = np.count_nonzero(pooled.posterior.ok)
+    show(f"\nPooled, each aircraft borrows from the fleet, and {ok:,} are ok ({_since(start)}).")
+    show("Minutes lost on arrival for each minute of departure delay:\n")
+    j, rows = fit.terms.index("dep_delay"), []
+    for flown in _POOLED_FLIGHTS:
+        at = int(np.abs(fit.posterior.n - flown).argmin())
+        row = {"tailnum": str(aircraft[at]), "flights": int(fit.posterior.n[at])}
+        for name, each in (("separate", fit), ("pooled", pooled)):
+            coef = each.posterior.coef
+            row |= {name: float(coef.mean[at, j]), f"{name} sd": float(coef.sd[at, j])}
+        rows.append(row)
+    show_table(rows)
+    show()
+    return pooled
+
+
+def _pooling_section(fit: TableFit, pooled: TableFit) -> Section:
+    text = (
+        "On its own, an aircraft with few flights gets a wild estimate, or none. With "
+        "prior=bj.Pooled() the fleet is its prior, which draws it towards the fleet's mean."
+    )
+    figure = svg(lambda f: plot_shrinkage(fit, pooled, "dep_delay", ax=f.subplots()), (8, 4.2))
+    return Section("Pooling", [text], figures=[figure])
 
 
 def _since(start: float) -> str:

@@ -50,6 +50,8 @@ Level = Annotated[float, _option("NUMBER", "The probability in each interval; 0.
 Out = Annotated[
     Text, _option("FILE", "A .csv, .tsv or .parquet file, or - for stdout.", "--out", "-o")
 ]
+Report = Annotated[Text, _option("FILE", "Also write a page with plots, as one .html file.")]
+DemoReport = Annotated[str, _option("FILE", "The page to write; bayesjax-demo.html by default.")]
 RawText = Annotated[
     bool, typer.Option("--raw-text", help="In CSV, put no ' before text that starts with = + - @.")
 ]

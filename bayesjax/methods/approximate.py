@@ -82,7 +82,8 @@ class Approximate(Method):
     ) -> Any:
         """Call `fn(start, *args, *shared)` on each problem, in tiles that depend on shape alone."""
         target = start.target
-        options = {"tile": tile_for(target.cost), "label": type(self).__name__} | options
+        options.setdefault("tile", tile_for(target.cost))
+        options.setdefault("label", type(self).__name__)
         work = self.values_held(target.size)[0]
         dtype = target.log_constant.dtype
         batch = start.status.shape
@@ -155,7 +156,7 @@ class Approximate(Method):
         where = np.flatnonzero(np.asarray(post.usable & ~post.ok))
         if len(where) == 0:
             return post
-        inputs = (lift(rows, own, post.shape), post.own_prior, post.seed)
+        inputs: tuple = (lift(rows, own, post.shape), post.own_prior, post.seed)
         data, prior, seed = flat_take(inputs, post.shape, where)
         if isinstance(post.family, Gaussian):
             data = reduce_rows(data, where.shape, post.dtype)

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from bayesjax.batching.arrays import Array
 from bayesjax.batching.keys import Seed, to_normal
@@ -154,8 +153,8 @@ def hmc_attempt(
 ) -> Attempt:
     # An adapted metric is only roughly right, so its trajectories may run longer.
     duration = QUARTER_TURN * (1.25 if windows else 1)
-    counts = map(np.int32, (warmup // (windows + 1), windows, steps, thin))
-    return Attempt(sample, layout, Effort(*counts, np.float64(duration), np.float64(target_accept)))
+    effort = Effort(warmup // (windows + 1), windows, steps, thin, duration, target_accept)
+    return Attempt(sample, layout, effort)
 
 
 @settings

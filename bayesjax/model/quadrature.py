@@ -48,8 +48,8 @@ class Panels:
         first, last = (
             jnp.arcsinh((e - self.anchors) / self.widths) for e in (edges[:-1], edges[1:])
         )
-        t = first[:, None] + jnp.outer(last - first, ((points + 1) / 2).astype(edges.dtype))
-        size = jnp.outer((last - first) * self.widths, (weights / 2).astype(edges.dtype))
+        t = first[:, None] + jnp.outer(last - first, jnp.asarray((points + 1) / 2, edges.dtype))
+        size = jnp.outer((last - first) * self.widths, jnp.asarray(weights / 2, edges.dtype))
         x = self.anchors[:, None] + self.widths[:, None] * jnp.sinh(t)
         return x.ravel(), (size * jnp.cosh(t)).ravel()
 
@@ -91,7 +91,7 @@ def find_panels(
     single = modes[1] - modes[0] < widths.min()
     inner = jnp.clip(modes + single * outward * 2 * widths, low, high)
 
-    steps = jnp.minimum(jnp.outer(widths, LADDER.astype(dtype)), REACH)
+    steps = jnp.minimum(jnp.outer(widths, jnp.asarray(LADDER, dtype)), REACH)
     rungs = jnp.clip(modes[:, None] + outward[:, None] * steps, low, high)
     falls = top - value(rungs.ravel()).reshape(rungs.shape)
     # The upper tail must also hold the second moment of exp(x).

@@ -59,10 +59,11 @@ class ApproximatePosterior(Posterior):
     def _predict(self, rows: Rows, batch: Shape) -> MixturePrediction:
         work = min(rows.X.shape[-2], mixture_prediction.ROW_BLOCK) * mixture_prediction.POINTS
         found = self._map(mixture_prediction.moments, rows, batch=batch, work=work)
-        both = found[0].shape[:-1]
+        mean, aleatoric, epistemic, status = found
+        both = mean.shape[:-1]
         kept = lift(self, self.shape, both), lift(rows, batch, both)
         source, rows = spread(kept, both, namespace(found))
-        return MixturePrediction(source.status, *found, source, rows)
+        return MixturePrediction(source.status, mean, aleatoric, epistemic, status, source, rows)
 
     def _linear(self, A: Array, batch: Shape) -> Joint:
         work = A.shape[-2] * mixture_prediction.POINTS

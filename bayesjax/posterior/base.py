@@ -181,6 +181,15 @@ class Posterior(Batch):
         warn_flagged(post.status)
         return post
 
+    def to_arviz(self, X: Any = None, y: Any = None, **options: Any) -> Any:
+        """The draws for ArviZ; given the fitted rows, with their pointwise log likelihood.
+
+        `options` are `num_draws` and `key`, and the rows' `weights`, `offset` and `trials`.
+        """
+        from bayesjax.report.export import to_arviz
+
+        return to_arviz(self, X, y, **options)
+
     def check_fitted_rows(
         self, X: Any, y: Any, weights: Any, offset: Any, trials: Any = None
     ) -> tuple[Rows, Shape]:

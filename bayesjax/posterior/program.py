@@ -43,6 +43,12 @@ class ModelPosterior(Batch):
         """Joint draws, `(..., num_draws, *site)`, chosen from the stored ones."""
         return self._by_site(self._map(_choose, seeds(key, self.shape), Count(num_draws)))
 
+    def to_arviz(self) -> Any:
+        """Each site's draws for ArviZ."""
+        from bayesjax.report.export import to_arviz
+
+        return to_arviz(self)
+
 
 def _choose(post: ModelPosterior, seed: Seed, count: Count) -> Array:
     return post.approximation.choose(seed.key(), count.value)

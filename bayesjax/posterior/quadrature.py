@@ -92,7 +92,7 @@ class QuadraturePosterior(FactorPosterior):
 
     def _same_prior(self, other: Self) -> Array:
         mine, theirs = self.stated_prior(), other.stated_prior()
-        if jax.tree.structure(mine) != jax.tree.structure(theirs):
+        if len({jax.tree.structure(mine), jax.tree.structure(theirs)}) > 1:
             return jnp.array(False)
         return jnp.array(
             [True, *jax.tree.leaves(jax.tree.map(jnp.array_equal, mine, theirs))]

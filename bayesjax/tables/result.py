@@ -95,6 +95,15 @@ class TableFit:
         fit = replace(self, posterior=posterior, keys=keys, rows=self.rows + rows.counts)
         return fit if len(keys) == len(self) else fit._take(keys.order())
 
+    def to_arviz(self, data: Any = None, **options: Any) -> Any:
+        """The draws for ArviZ; given the fitted table, with its pointwise log likelihood.
+
+        `options` are `num_draws`, `key` and those for reading.
+        """
+        from bayesjax.report.export import to_arviz
+
+        return to_arviz(self, data, **options)
+
     def _take(self, indices: np.ndarray) -> "TableFit":
         return replace(self, posterior=self.posterior[indices], keys=self.keys.take(indices))
 

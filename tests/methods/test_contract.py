@@ -27,6 +27,8 @@ ROUTES = [
     Route(bj.HMC(), error=0.1, random=True),
     Route(bj.NUTS(), error=0.1, random=True),
     Route(bj.MCMC(), error=0.1, random=True),
+    Route(bj.SVI(), error=0.05, random=True),
+    Route(bj.SVGD(), error=0.1, random=True),
 ]
 
 # Enough rows for the posterior to be near Normal, so that every route can be right.

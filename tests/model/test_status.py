@@ -14,7 +14,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "status.md"
 
 
 def test_the_docs_list_every_code_by_its_name():
-    listed = re.findall(r"^\| (\d+) \| `(\w+)` \|", PAGE.read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| (\d+) \| `(\w+)` \|", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
     assert [("0", "ok"), *listed] == [(str(int(code)), code.label) for code in bj.Status]
 
 

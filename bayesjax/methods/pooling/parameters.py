@@ -71,7 +71,7 @@ class Units:
     def of(factor: Factor, link_scale: bool = False) -> "Units":
         """From a flat batch of valid factors. On a link's scale, the response's unit is 1."""
         k, count = factor.x.shape[-1], max(float(factor.count.sum()), 1.0)
-        R = np.linalg.qr(
+        R: Array = np.linalg.qr(
             np.concatenate([factor.x, factor.y[..., None]], -1).reshape(-1, k + 1), "r"
         )
         x, y = R[:, :k], R[:, k]
@@ -102,7 +102,7 @@ class Units:
         if standard.means is not None:
             fields["means"] = self.origin + self.size * standard.means @ self.axes.T
             # Triangular again, by an RQ decomposition.
-            upper = np.linalg.qr((self.size * self.axes @ standard.roots)[:, ::-1].mT, "r")
+            upper: Array = np.linalg.qr((self.size * self.axes @ standard.roots)[:, ::-1].mT, "r")
             roots = upper.mT[:, ::-1, ::-1]
             fields["roots"] = roots * np.sign(np.diagonal(roots, axis1=1, axis2=2))[:, None]
         return replace(standard, **fields)

@@ -1,0 +1,83 @@
+"""The `compare` command."""
+
+from typing import Annotated
+
+import typer
+
+from bayesjax.cli import options as o
+from bayesjax.cli.terminal import reporting_problems, say
+
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--method",
+        metavar="NAME",
+        show_default=False,
+        help="A route to run, such as mcmc, svi_mean_field or 'svgd(num_particles=32)'. May "
+        "repeat. By default exact, nuts, hmc, laplace, svi_mean_field, svi_full_rank and svgd.",
+    ),
+]
+MaxGroups = Annotated[
+    int, typer.Option(metavar="INTEGER", min=1, help="Of more groups than this, take a sample.")
+]
+
+
+def compare(
+    data: o.Data,
+    formula: o.Formula,
+    by: o.By = None,
+    family: o.Family = "gaussian",
+    prior: o.Prior = None,
+    methods: Methods = None,
+    max_groups: MaxGroups = 32,
+    weights: o.Weights = None,
+    offset: o.Offset = None,
+    trials: o.Trials = None,
+    seed: o.Seed = None,
+    out: o.Out = None,
+    report: o.Report = None,
+    encoding: o.Encoding = "utf-8-sig",
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    missing: o.Missing = None,
+    similar: o.Similar = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Run several routes on the same groups, and write each one's time and error.
+
+    The reference is the exact posterior, or a long run of NUTS where there is none.
+    """
+    with reporting_problems():
+        import pyarrow as pa
+
+        from bayesjax.cli import pages, settings, writing
+        from bayesjax.report.compare import compare_table
+        from bayesjax.report.comparison_page import comparison_page
+
+        writing.check_destination(out, data)
+        pages.check_report(report)
+        result = compare_table(
+            formula,
+            data,
+            by,
+            family=settings.family(family),
+            prior=settings.prior(prior),
+            methods=[settings.method(m) if "(" in m else m for m in methods] if methods else None,
+            max_problems=max_groups,
+            weights=weights,
+            offset=offset,
+            trials=trials,
+            key=seed,
+            encoding=encoding,
+            separator=separator and separator.replace(r"\t", "\t"),
+            decimal=decimal,
+            date_format=date_format,
+            missing=missing,
+            similar=similar,
+            sheet=sheet,
+        )
+        writing.write(pa.Table.from_pylist(result.records()), out, raw_text=False)
+        say("\n".join(result.remarks()))
+        if report is not None:
+            pages.write_page(comparison_page(result), report)

@@ -1,0 +1,46 @@
+"""Learn the Beta that a batch's proportions come from.
+
+Its parameters are the logit m of its mean and its spread t on the logit scale, t^2 = 1/a + 1/b,
+whose priors suit rare events as well as common ones.
+"""
+
+import numpy as np
+from scipy.special import digamma, expit, logit
+
+from bayesjax.batching.arrays import Array, is_traced
+from bayesjax.methods.pooling.hyperposterior import draw_parameters
+from bayesjax.model.beta import log_pmf
+
+# m ~ Normal(0, 3), and t ~ LogNormal(log 0.4, 1.25), which has 95% between 0.03 and 4.6.
+LOGIT_SD, SPREAD_MEDIAN, LOG_SPREAD_SD = 3.0, 0.4, 1.25
+
+
+def _shapes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """a and b, from parameters that are standard Normal under the prior."""
+    m, spread = LOGIT_SD * points[:, 0], SPREAD_MEDIAN * np.exp(LOG_SPREAD_SD * points[:, 1])
+    return 1 / (expit(-m) * spread**2), 1 / (expit(m) * spread**2)
+
+
+def learn_beta(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of a and b from their posterior, given the summed evidence of screened counts."""
+    if is_traced(successes, trials):
+        raise ValueError("Pooled learns from the whole batch, so call it outside jit and vmap")
+    s, n = (np.asarray(a, np.float64).ravel() for a in (successes, trials))
+    s, n = s[n > 0], n[n > 0]
+    if len(n) < 2:
+        raise ValueError(
+            f"Pooled needs at least 2 problems with valid trials, not {len(n)}; give a and b instead"
+        )
+
+    def evaluate(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        a, b = (shape[:, None] for shape in _shapes(points))
+        shared = digamma(a + b) - digamma(a + b + n)
+        by_log_a = a * (digamma(a + s) - digamma(a) + shared)
+        by_log_b = b * (digamma(b + n - s) - digamma(b) + shared)
+        by_logit = (a * by_log_a - b * by_log_b) / (a + b)
+        scores = np.stack([LOGIT_SD * by_logit, -2 * LOG_SPREAD_SD * (by_log_a + by_log_b)], -1)
+        value = log_pmf(s, n, a, b).sum(1) - np.sum(points**2, axis=1) / 2
+        return value, scores.sum(1) - points, scores
+
+    start = np.array([logit((s.sum() + 0.5) / (n.sum() + 1)) / LOGIT_SD, 0])
+    return _shapes(draw_parameters(evaluate, start))

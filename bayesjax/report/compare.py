@@ -1,0 +1,193 @@
+"""The front doors for comparing routes: arrays and tables."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesjax.batching.arrays import broadcast_batches, flat_take, is_traced, lift
+from bayesjax.batching.keys import seeds
+from bayesjax.batching.progress import report, reporting
+from bayesjax.fitting.arrays import fit
+from bayesjax.fitting.choices import choose
+from bayesjax.fitting.groups import fit_groups
+from bayesjax.methods.approximate import require_whole
+from bayesjax.methods.exact import Exact
+from bayesjax.model.population import Pooled
+from bayesjax.model.rows import check_rows
+from bayesjax.model.status import Status
+from bayesjax.report.accuracy import Reference
+from bayesjax.report.case import extras_of
+from bayesjax.report.comparison import Comparison, Subject, Trial
+from bayesjax.report.named import array_terms, index_label, key_label
+from bayesjax.report.routes import LONG_NUTS, as_route, choose_routes, quietly, route_name, timed
+from bayesjax.tables.errors import InputError, counted, warn
+from bayesjax.tables.formula.design import Design
+from bayesjax.tables.formula.evaluate import Functions
+from bayesjax.tables.progress import showing_progress
+from bayesjax.tables.reading.options import read_options
+from bayesjax.tables.rows import Layout, first_rows
+
+MAX_PROBLEMS = 32
+
+
+def compare(
+    X: Any,
+    y: Any,
+    prior: Any = None,
+    family: Any = "gaussian",
+    methods: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    key: Any = None,
+    dtype: Any = None,
+    *,
+    reference: Any = None,
+    max_problems: int | None = MAX_PROBLEMS,
+) -> Comparison:
+    """Run several routes on the same problems, and measure each one's time and error.
+
+    The data and the model are as for `fit`. `methods` lists routes or their names, or is a dict of
+    them by label; by default exact, NUTS, HMC, Laplace, mean-field and full-rank SVI, and SVGD.
+    `reference` is `Exact()` where that applies, and otherwise a long run of NUTS; only the
+    problems where it is ok are scored. A batch above `max_problems` is sampled, by `key`.
+    """
+    if is_traced(X, y, prior, weights, offset, trials, key):
+        raise ValueError("compare times its routes, so call it outside jit and vmap")
+    rows, own = check_rows(X, y, weights=weights, offset=offset, trials=trials)
+    if rows.y is None:
+        raise TypeError("y must be an array of responses, not None")
+    family, prior, _ = choose(family, prior, None, rows.uses)
+    prior, prior_batch = prior.bind(rows.k)
+    batch = broadcast_batches({"the data": own, "the prior": prior_batch})
+    chosen = _sample(math.prod(batch), max_problems, key)
+    lifted = lift(rows, own, batch), lift(prior, prior_batch, batch)
+    rows, prior = flat_take(lifted, batch, chosen)
+    call = partial(fit, rows.X, rows.y, prior, family, dtype=dtype, **extras_of(rows))
+    labels = list(map(index_label(batch), chosen))
+    subject = Subject(array_terms(rows.k), labels, {"problem": chosen}, math.prod(batch))
+    return _run(call, subject, family, prior, methods, reference, key)
+
+
+def compare_table(
+    formula: str,
+    data: Any,
+    by: str | Sequence[str] | None = None,
+    *,
+    prior: Any = None,
+    family: Any = "gaussian",
+    methods: Any = None,
+    weights: str | None = None,
+    offset: str | None = None,
+    trials: str | None = None,
+    key: Any = None,
+    dtype: Any = None,
+    reference: Any = None,
+    max_problems: int | None = MAX_PROBLEMS,
+    functions: Functions | None = None,
+    **reading: Any,
+) -> Comparison:
+    """`compare` for the groups of a table, with the arguments of `fit_table`."""
+    if not isinstance(formula, str):
+        raise TypeError("compare_table takes the formula first, as text, and then the data.")
+    keys = [] if by is None else [by] if isinstance(by, str) else list(by)
+    given = {"weights": weights, "offset": offset, "trials": trials}
+    roles = {role: name for role, name in given.items() if name is not None}
+    if not all(isinstance(name, str) for name in (*keys, *roles.values())):
+        raise InputError("by, weights, offset and trials take names of columns, not values.")
+    layout = Layout(Design(formula), list(dict.fromkeys(keys)), roles, dict(functions or {}))
+    with showing_progress("Reading"):
+        layout, rows = first_rows(layout, data, read_options(reading))
+    warn(rows.notes)
+    family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
+    total = len(rows.groups)
+    chosen = _sample(total, max_problems, key)
+    prior, own = prior.bind(len(rows.terms), rows.terms)
+    if own not in ((), (1,), (total,)):
+        raise ValueError(f"the prior has batch shape {own}, but there are {total} groups")
+    prior = flat_take(lift(prior, own, (total,)), (total,), chosen)
+    kept, groups = np.isin(rows.codes, chosen), rows.groups.take(chosen)
+    X, y, extras = jax.tree.map(lambda a: a[kept], (rows.X, rows.y, rows.extras))
+    codes = np.searchsorted(chosen, rows.codes[kept])
+    model = {"terms": rows.terms, "prior": prior, "family": family, "dtype": dtype}
+    call = partial(fit_groups, X, y, codes, len(chosen), ids=groups.hashes(), **model, **extras)
+    labels = list(map(key_label(groups), range(len(chosen))))
+    subject = Subject(rows.terms, labels, groups.keys, total, formula, rows.library, "group")
+    return _run(call, subject, family, prior, methods, reference, key)
+
+
+def _random(key: Any, stream: int) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(seeds(key, ()).fold(stream).words))
+
+
+def _sample(total: int, most: int | None, key: Any) -> np.ndarray:
+    if total == 0:
+        raise ValueError("the batch is empty, so there is nothing to compare")
+    if most is None or total <= most:
+        return np.arange(total)
+    require_whole("max_problems", most, 1)
+    return np.sort(_random(key, 0).choice(total, most, replace=False))
+
+
+def _run(
+    call: Callable[..., Any],
+    subject: Subject,
+    family: Any,
+    prior: Any,
+    methods: Any,
+    reference: Any,
+    key: Any,
+) -> Comparison:
+    has_exact = Exact.applies(family, prior)
+    routes = choose_routes(methods, has_exact)
+    reference = as_route(reference or (Exact() if has_exact else LONG_NUTS))
+    for method in (*routes.values(), reference):
+        method.check(family, prior)
+    # Apart, so that no route shares its random numbers with the reference.
+    route_key, reference_key, noise_key = _random(key, 1).integers(2**31, size=3)
+    runs = {}
+    with showing_progress("Comparing"):
+        for name, method in [*routes.items(), (None, reference)]:
+            report(f"Running {name or 'the reference'}", len(runs), len(routes) + 1)
+            with reporting(lambda *_: None):
+                if name is None:
+                    truth = quietly(partial(call, method=method, key=reference_key))
+                else:
+                    runs[name] = timed(partial(call, method=method, key=route_key))
+    good = np.flatnonzero(truth.ok)
+    if not len(good):
+        status = Status(int(np.bincount(truth.status).argmax()))
+        raise ValueError(
+            f"The reference is not ok for any {subject.noun} ({status.label}): {status.remedy}."
+        )
+    notes = _notes(subject, truth, isinstance(prior, Pooled))
+    scorer = Reference(truth[good])
+    trials = {
+        name: Trial(replace(run, post=run.post[good]), scorer.score(run.post[good]))
+        for name, run in runs.items()
+    }
+    described = "a long run of NUTS" if reference == LONG_NUTS else route_name(reference)
+    described = "the exact posterior" if isinstance(reference, Exact) else described
+    noise = scorer.noise(noise_key)
+    return Comparison(trials, scorer.post, described, noise, subject.take(good), notes)
+
+
+def _notes(subject: Subject, truth: Any, pooled: bool) -> list[str]:
+    notes, run = [], counted(len(truth), subject.noun)
+    if len(truth) < subject.total:
+        notes.append(
+            f"Ran a seeded sample of {run}, out of {subject.total:,}; times are for those."
+        )
+        notes += ["Each route learnt the pooled prior from that sample."] * pooled
+    if not truth.ok.all():
+        codes, counts = np.unique(truth.status[~truth.ok], return_counts=True)
+        causes = ", ".join(f"{n} {Status(c).label}" for c, n in zip(codes, counts, strict=True))
+        notes.append(
+            f"Scored {truth.ok.sum():,} of {run}; for the rest the reference is not ok ({causes})."
+        )
+    return notes

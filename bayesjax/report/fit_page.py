@@ -1,0 +1,129 @@
+"""The page for a fit of a table."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesjax.model.status import Status
+from bayesjax.posterior.convergence import ChainDiagnostics
+from bayesjax.report.case import one_case
+from bayesjax.report.markup import Section, page, svg
+from bayesjax.report.named import Named, named
+from bayesjax.report.plots import belief, groups, trace
+from bayesjax.report.plots.data import draw_check, draw_line, numeric_predictors
+from bayesjax.report.plots.style import NothingToPlot, plain
+from bayesjax.report.routes import route_name
+from bayesjax.tables.errors import counted
+from bayesjax.tables.result import TableFit
+from bayesjax.tables.summary import summary_table
+
+MAX_FORESTS = 8
+MAX_LINES = 2
+MAX_TABLE_ROWS = 60
+
+
+def write_report(
+    fit: TableFit, path: str | os.PathLike, data: Any = None, *, level: float = 0.95, **reading: Any
+) -> None:
+    """Write one HTML page about a table's fit, which needs no other file and no network.
+
+    It has the statuses, a forest plot for each term, and the largest group in detail: its
+    estimates and traces and, given the fitted `data`, its line, check and update.
+    """
+    Path(path).expanduser().write_text(fit_page(fit, data, level, reading), encoding="utf-8")
+
+
+def fit_page(
+    fit: TableFit, data: Any, level: float, reading: dict[str, Any], more: Sequence[Section] = ()
+) -> str:
+    whole = named(fit)
+    if whole.table is None:
+        raise TypeError("a report is about what fit_table returned; for arrays use the plots")
+    post, layout = whole.post, whole.table.layout
+    lead = (
+        f"Fitted {counted(len(post), 'group')} from {counted(int(post.n.sum()), 'row')}: "
+        f"{post.ok.sum():,} ok. The family is {post.family.name}, the prior "
+        f"{type(post.prior).__name__} and the route {route_name(post.method)}."
+    )
+    lead += f" {whole.table.rows}" * (whole.table.rows.left_out > 0)
+    sections = [*_statuses(whole), *_forests(whole, level), *more]
+    if post.usable.any():
+        sections.append(_largest(whole, data, level, reading))
+    subtitle = layout.design.text + f", by {', '.join(layout.by)}" * bool(layout.by)
+    return page("Regression report", subtitle, lead, sections)
+
+
+def _statuses(whole: Named) -> list[Section]:
+    status, rows = whole.post.status, []
+    for code in map(Status, np.unique(status[status != Status.OK])):
+        where = np.flatnonzero(status == code)
+        names = "; ".join(plain(whole.label(i)) for i in where[:3]) + "; …" * (len(where) > 3)
+        rows.append(
+            {"status": code.label, "groups": len(where), "which": names, "remedy": code.remedy}
+        )
+    return [Section("Groups that are not ok", table=rows)] if rows else []
+
+
+def _figures(draws: Sequence[Callable[[Any], object]], height: float) -> tuple[list, list]:
+    """The figures that can be drawn, and why the others cannot."""
+    figures, reasons = [], []
+    for draw in draws:
+        try:
+            figures.append(svg(lambda figure, draw=draw: draw(figure.subplots()), (8, height)))  # type: ignore[misc]
+        except NothingToPlot as error:
+            reasons.append(str(error))
+    return figures, reasons
+
+
+def _forests(whole: Named, level: float) -> list[Section]:
+    if len(whole.post) == 1 or not whole.post.usable.any():
+        return []
+    names = whole.parameters
+    draws = [
+        lambda ax, term=term: groups.plot_forest(whole.table, term, level=level, ax=ax)
+        for term in names[:MAX_FORESTS]
+    ]
+    figures, text = _figures(draws, groups.forest_height(int(whole.post.usable.sum())))
+    text += [f"These are the first {MAX_FORESTS} of {len(names)} terms."] * (
+        len(names) > MAX_FORESTS
+    )
+    return [Section("Every group", text, figures=figures)]
+
+
+def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> Section:
+    assert whole.table is not None
+    position = whole.position(None)
+    post, keys = whole.post[[position]], whole.table.keys.take(np.array([position]))
+    table = summary_table(post, keys, whole.terms, level)
+    rows = table.select(range(len(keys.keys), table.num_columns)).drop_columns(["n", "status"])
+    status = Status(int(post.status[0])).label
+    text = [
+        f"{counted(int(post.n[0]), 'row')}, with the status {status}. The intervals hold "
+        f"{100 * level:g}%, and p_positive is the probability that the term is above 0."
+    ]
+    if table.num_rows > MAX_TABLE_ROWS:
+        text.append(f"These are the first {MAX_TABLE_ROWS} of {table.num_rows} terms.")
+    figures = []
+    if data is not None:
+        case = one_case(whole.table, data, None, None, reading)
+        lines = numeric_predictors(case)[:MAX_LINES]
+        draws: list[Callable[[Any], object]] = [
+            *(lambda ax, x=x: draw_line(case, ax, x, level) for x in lines),  # type: ignore[misc]
+            lambda ax: draw_check(case, ax),
+            lambda ax: belief.draw_update(case, ax, whole.parameter(None)),
+        ]
+        figures, reasons = _figures(draws, 4)
+        text += reasons
+    if isinstance(post.diagnostics, ChainDiagnostics) and post.approximation.values.size:
+        count = min(len(whole.parameters), trace.MAX_TERMS)
+
+        def draw(figure: Any) -> None:
+            trace.plot_trace(whole.table, ax=figure.subplots(count, sharex=True))
+
+        figures.append(svg(draw, (8, trace.trace_height(count))))
+    name = plain(whole.label(position))
+    heading = f"The largest group: {name}" if len(whole.post) > 1 else "Estimates"
+    return Section(heading, text, rows.slice(0, MAX_TABLE_ROWS).to_pylist(), figures)

@@ -1,0 +1,1 @@
+"""Matplotlib plots for any route. Each takes and returns axes."""

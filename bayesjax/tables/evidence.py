@@ -1,0 +1,111 @@
+"""`compare_models`: fit several formulas to the same rows, and score them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesjax.batching.ragged import Groups
+from bayesjax.fitting.groups import fit_groups
+from bayesjax.fitting.hypotheses import bayes_rule
+from bayesjax.model.conjugate import Conjugate, Jeffreys, Zellner
+from bayesjax.tables.averaging import ModelComparison
+from bayesjax.tables.errors import InputError, counted, quoted, warn
+from bayesjax.tables.formula.design import Design
+from bayesjax.tables.formula.evaluate import Functions
+from bayesjax.tables.reading.options import read_options
+from bayesjax.tables.result import TableFit
+from bayesjax.tables.rows import Layout, Rows, first_rows
+
+
+def compare_models(
+    formulas: Sequence[str],
+    data: Any,
+    by: str | Sequence[str] | None = None,
+    *,
+    prior: Any = None,
+    model_prior: Any = None,
+    weights: str | None = None,
+    offset: str | None = None,
+    functions: Functions | None = None,
+    **reading: Any,
+) -> ModelComparison:
+    """Each group's evidence, posterior probability and leave-one-out score for every formula.
+
+    The family is Gaussian, and `prior` is `Zellner()` unless it is a `Conjugate`. `model_prior`
+    has a weight for each formula; they are equal by default. The rest is as for `fit_table`. A row
+    that any formula cannot use is left out of all, since evidences of different data do not compare.
+
+    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]}
+    >>> compare_models(["y ~ 1", "y ~ x"], data).probability.round(2)
+    array([[0.14, 0.86]])
+    """
+    if isinstance(formulas, str) or not all(isinstance(formula, str) for formula in formulas):
+        raise TypeError("compare_models takes a list of formulas first, and then the data.")
+    if len(set(formulas)) < max(len(formulas), 2):
+        raise InputError("Give at least two formulas, and none of them twice.")
+    prior = _with_evidence(prior)
+    model_prior = np.ones(len(formulas)) if model_prior is None else model_prior
+    if np.shape(model_prior)[-1:] != (len(formulas),):
+        raise InputError(f"model_prior needs one weight for each of the {len(formulas)} formulas.")
+    keys = [] if by is None else [by] if isinstance(by, str) else list(dict.fromkeys(by))
+    roles = {role: name for role, name in (("weights", weights), ("offset", offset)) if name}
+    layouts = (Layout(Design(formula), keys, roles, dict(functions or {})) for formula in formulas)
+    read = [first_rows(layout, data, read_options(reading)) for layout in layouts]
+    _check_comparable(read, prior)
+
+    shared = np.logical_and.reduce([rows.complete for _, rows in read])
+    if not shared.any():
+        raise InputError("No row has a value in every column that the formulas use.")
+    left_out = int(np.count_nonzero(~shared))
+    notes = [note for _, rows in read for note in rows.notes if note != str(rows.counts)]
+    if left_out:
+        notes.append(f"Left out {counted(left_out, 'row')} from every formula, for missing values.")
+    warn(list(dict.fromkeys(notes)))
+
+    fits, scores = {}, []
+    for layout, rows in read:
+        codes, groups = np.where(shared, rows.codes, -1), rows.groups
+        names = {"terms": rows.terms, "describe": groups.describe}
+        post = fit_groups(rows.X, rows.y, codes, len(groups), prior=prior, **names, **rows.extras)
+        counts = replace(rows.counts, left_out=left_out)
+        fits[layout.design.text] = TableFit(post, rows.terms, counts, layout, groups, rows.library)
+        scores.append(_leave_one_out(post, rows, codes))
+    evidence = np.column_stack([fit.posterior.log_evidence for fit in fits.values()])
+    return ModelComparison(
+        fits, evidence, bayes_rule(model_prior, evidence), np.column_stack(scores)
+    )
+
+
+def _with_evidence(prior: Any) -> Zellner | Conjugate:
+    if isinstance(prior, Jeffreys):
+        raise InputError("Jeffreys is improper and has no evidence. Use Zellner or Conjugate.")
+    if not isinstance(prior, Zellner | Conjugate | None):
+        raise InputError(f"compare_models needs Zellner or Conjugate, not {type(prior).__name__}.")
+    return Zellner() if prior is None else prior
+
+
+def _check_comparable(read: list[tuple[Layout, Rows]], prior: Any) -> None:
+    first, first_y = read[0][0].design, read[0][1].y
+    for layout, rows in read:
+        text = quoted(layout.design.text, 200)
+        if np.any((rows.y != first_y) & rows.complete & read[0][1].complete):
+            raise InputError(
+                f"{text} has another response than {quoted(first.text, 200)}, so their evidences "
+                "do not compare. Give every formula the same left side."
+            )
+        if isinstance(prior, Zellner) and "Intercept" not in rows.terms:
+            raise InputError(
+                f"{text} has no intercept, and Zellner's evidence compares only formulas that have "
+                "one. Keep the intercept, or use a Conjugate prior."
+            )
+
+
+def _leave_one_out(post: Any, rows: Rows, codes: np.ndarray) -> np.ndarray:
+    score = np.full(len(post), np.nan)
+    for piece in Groups(codes, len(post)).pieces(skip_empty=True):
+        extras = {role: piece.gather(column) for role, column in rows.extras.items()}
+        X, y = piece.gather(rows.X), piece.gather(rows.y)
+        score[piece.groups] = post[piece.groups].loo(X, y, **extras).elpd
+    return score

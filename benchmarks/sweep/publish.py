@@ -1,0 +1,94 @@
+"""Put the sweep's figures and tables into the docs, between their marker comments."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.sweep.figures import at_base, draw_scaling, draw_tradeoff
+from benchmarks.sweep.measure import NOISE
+
+PAGE, FIGURES = "docs/choosing-a-route.md", "docs/figures"
+
+
+def publish(results: dict[str, Any], root: Path) -> None:
+    rows = pd.DataFrame(results["rows"])
+    (root / FIGURES).mkdir(parents=True, exist_ok=True)
+    draw_tradeoff(rows, root / FIGURES / "tradeoff.png")
+    draw_scaling(rows, root / FIGURES / "scaling.png")
+    defaults = at_base(rows[rows.setting == ""], "family")
+    families = list(defaults.groupby("family", sort=False))
+    source = _source(results, rows)
+    picture = "![Each route's error against its time]({}/tradeoff.png)".format
+    rewrite(root / "README.md", [picture(FIGURES), _headline(defaults), source])
+    parts = [source, picture("figures")]
+    parts += ["Filled marks are the default settings, and hollow ones are other budgets."]
+    for family, own in families:
+        parts += [f"### The {family} family", _table(_line(row) for row in own.itertuples())]
+    parts += ["### Sizes", "![Error and time as each size varies](figures/scaling.png)"]
+    budgets = rows[rows.setting != ""]
+    if len(budgets):
+        lines = ({"Family": row.family} | _line(row) for row in budgets.itertuples())
+        parts += ["### Other budgets", _table(lines)]
+    rewrite(root / PAGE, parts)
+
+
+def rewrite(page: Path, parts: list[str]) -> None:
+    block = re.compile(r"(<!-- sweep -->\n).*?(<!-- /sweep -->)", re.DOTALL)
+    body = "\n" + "\n\n".join(parts) + "\n\n"
+    text, count = block.subn(lambda m: m[1] + body + m[2], page.read_text(encoding="utf-8"))
+    if count != 1:
+        raise ValueError(f"{page} must have one pair of <!-- sweep --> and <!-- /sweep --> lines")
+    page.write_text(text, encoding="utf-8")
+
+
+def _source(results: dict[str, Any], rows: pd.DataFrame) -> str:
+    base, hardware = rows.iloc[0], results["hardware"]
+    return (
+        f"{base.problems} problems of {base.n} rows and {base.k} columns, with predictors "
+        f"correlated at {base.correlation}. Errors are medians over\nthe problems, and times leave "
+        f"out compiling. Measured by `{results['command']}`\non {hardware['cores']} cores of "
+        f"{hardware['processor']}, with JAX {results['versions']['jax']}."
+    )
+
+
+def _milliseconds(row: Any) -> str:
+    each = row.seconds / row.problems * 1000
+    return "" if row.route == NOISE else f"{each:,.0f}" if each >= 10 else f"{each:.2g}"
+
+
+def _line(row: Any) -> dict[str, str]:
+    noise, setting = row.route == NOISE, f" `{row.setting}={row.value}`" * bool(row.setting)
+    return {
+        "Route": "(noise of finite draws)" if noise else row.route + setting,
+        "ms a problem": _milliseconds(row),
+        "Mean error": f"{row.mean_error:.3f}",
+        "sd ratio": f"{row.sd_ratio:.2f}",
+        "Wasserstein": f"{row.wasserstein:.3f}",
+        "Interval mass": f"{row.interval_mass:.3f}",
+        "Accurate": "" if noise else f"{row.accurate:.0%}",
+        "Flagged": "" if noise else f"{row.flagged / row.scored:.0%}",
+    }
+
+
+def _headline(defaults: pd.DataFrame) -> str:
+    lines: dict[str, dict[str, str]] = {}
+    shown = defaults[defaults.family.isin(["gaussian", "bernoulli"]) & (defaults.route != NOISE)]
+    for row in shown.itertuples():
+        lines.setdefault(row.route, {"Route": row.route}).update(
+            {
+                f"{row.family}: ms a problem": _milliseconds(row),
+                f"{row.family}: error in sds": f"{row.wasserstein:.2f}",
+            }
+        )
+    return _table(lines.values())
+
+
+def _table(rows: Iterable[dict[str, str]]) -> str:
+    rows = list(rows)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    rule = ["---" if name in ("Route", "Family") else "---:" for name in names]
+    lines = [names, rule, *([row.get(name, "") for name in names] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
