@@ -33,6 +33,7 @@ _HOMES = {
     "bayesjax.report.plots.groups": ("plot_forest", "plot_shrinkage"),
     "bayesjax.report.plots.routes": ("plot_tradeoff",),
     "bayesjax.report.plots.trace": ("plot_trace",),
+    "bayesjax.storage.archive": ("LoadError", "load"),
     "bayesjax.tables.evidence": ("compare_models",),
     "bayesjax.tables.errors": ("DataWarning", "InputError"),
     "bayesjax.tables.fit": ("fit_table",),

@@ -18,6 +18,7 @@ LAYERS = [
     "fitting",
     "methods",
     "posterior",
+    "storage",
     "model",
     "kernels",
     "batching",

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.batching.devices import patched
+
 Array = Any  # a NumPy or JAX array; results follow the input
 Shape = tuple[int, ...]
 T = TypeVar("T")
@@ -71,7 +73,10 @@ def working_dtype(dtype: Any, *trees: Any) -> np.dtype:
 def cast(tree: T, dtype: Any) -> T:
     """Cast the floating-point leaves of a pytree."""
     return jax.tree.map(
-        lambda a: a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a, tree
+        lambda a: (
+            a.astype(dtype) if a.dtype != dtype and jnp.issubdtype(a.dtype, jnp.floating) else a
+        ),
+        tree,
     )
 
 
@@ -123,11 +128,17 @@ def take(tree: T, batch: Shape, index: Any) -> T:
     return jax.tree.map(pick, tree)
 
 
-def put(tree: T, batch: Shape, where: np.ndarray, new: T) -> T:
-    """A copy of `tree` with the problems at the flat indices `where` replaced by `new`."""
+def put(tree: T, batch: Shape, where: np.ndarray, new: T, in_place: bool = False) -> T:
+    """`tree` with the problems at the flat indices `where` replaced by `new`.
+
+    `in_place` allows its NumPy arrays to be overwritten.
+    """
 
     def patch(old: Array, part: Array) -> Array:
-        flat = np.array(old, order="C").reshape(-1, *old.shape[len(batch) :])
+        if isinstance(old, jax.Array) and batch:
+            return patched(old, np.unravel_index(where, batch), np.asarray(part))
+        own = np.require(old, requirements="CW") if in_place else np.array(old, order="C")
+        flat = own.reshape(-1, *old.shape[len(batch) :])
         flat[where] = part
         return namespace(old).asarray(flat.reshape(old.shape))
 

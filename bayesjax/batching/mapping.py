@@ -2,7 +2,8 @@
 
 Every leaf of the arguments starts with the batch's axes, each of full length or of length 1
 (shared). JAX input is `vmap`ped where it lies. NumPy input runs in tiles of a few fixed sizes, so
-memory is bounded and a new batch size seldom compiles.
+memory is bounded and a new batch size seldom compiles. Each tile is sharded over all local devices,
+and several are under way at once, so that one's transfers overlap another's arithmetic.
 """
 
 import math
@@ -14,14 +15,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
+from jax.sharding import NamedSharding, PartitionSpec
 
+from bayesjax.batching import devices
 from bayesjax.batching.arrays import Shape, cast, compact, has_jax, lift, on_host, spread
 from bayesjax.batching.progress import report
 from bayesjax.batching.threads import run_slices, slices
 
-# A tile's input and output together: near the CPU's cache, and enough to fill an accelerator.
+# A tile's input and output together: near the CPU's cache, or this share of an accelerator's
+# memory, which must also hold its temporaries and the tiles that are on their way in and out.
 CPU_TILE_BYTES = 2**21
-DEVICE_TILE_BYTES = 2**28
+DEVICE_TILE_SHARE = 1 / 256
 SMALL_TILE_BYTES = CPU_TILE_BYTES // 4
 # Small batches use tiles this many times smaller, repeatedly: few shapes, little padding.
 TILE_RATIO = 64
@@ -50,7 +54,7 @@ def map_problems(
     dtype = np.dtype(dtype)
     if has_jax(leaves):
         leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
-        return _run_whole(fn, tree, batch, leaves)
+        return _run_whole(fn, tree, batch, devices.batch_sharding(leaves, len(batch)), leaves)
     leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
     # Loops of a fixed tile keep one program for every batch, so they look for nothing to share.
     axes = tuple(
@@ -58,6 +62,32 @@ def map_problems(
         for i, leaf in enumerate(leaves)
     )
     return _run_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label)
+
+
+@custom_vmap
+def _aligned(tree: Any) -> Any:
+    return tree
+
+
+@_aligned.def_vmap
+def _align(size: int, batched: list[Any], tree: Any) -> tuple[Any, Any]:
+    def full(leaf: Any, has_axis: bool) -> Any:
+        return leaf if has_axis else jnp.broadcast_to(leaf, (size, *leaf.shape))
+
+    return _aligned(jax.tree.map(full, tree, batched[0])), jax.tree.map(lambda _: True, tree)
+
+
+@jax.custom_jvp
+def in_step(tree: Any) -> Any:
+    """The same values, but under `vmap` each has the mapped axis, and has it first.
+
+    JAX takes a custom derivative's values to have the mapped axes of the function's own, and
+    silently transposes them if not. A rule that computes them afresh must pass both through this.
+    """
+    return _aligned(tree)
+
+
+in_step.defjvp(lambda primals, tangents: (in_step(*primals), tangents[0]))
 
 
 def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
@@ -69,14 +99,22 @@ def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
     return call
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _run_whole(fn: Callable[..., Any], tree: Any, batch: Shape, leaves: list[Any]) -> Any:
-    call = _on_leaves(fn, tree)
-    for axis in reversed(range(len(batch))):
-        axes = tuple(None if leaf.shape[axis] == 1 else 0 for leaf in leaves)
-        call = jax.vmap(call, in_axes=axes, axis_size=batch[axis])
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _run_whole(
+    fn: Callable[..., Any], tree: Any, batch: Shape, sharding: NamedSharding | None, leaves: Any
+) -> Any:
     shared = [tuple(i for i in range(len(batch)) if leaf.shape[i] == 1) for leaf in leaves]
-    return call(*map(jnp.squeeze, leaves, shared))
+    call, own = _on_leaves(fn, tree), sharding.shard_shape(batch) if sharding else batch
+    for axis in reversed(range(len(batch))):
+        axes = tuple(None if axis in ones else 0 for ones in shared)
+        call = jax.vmap(call, in_axes=axes, axis_size=own[axis])
+    leaves = list(map(jnp.squeeze, leaves, shared))
+    if sharding is None:
+        return call(*leaves)
+    named = list(enumerate(sharding.spec))
+    specs = [PartitionSpec(*(name for i, name in named if i not in ones)) for ones in shared]
+    placed = map(partial(devices.move, sharding.mesh), leaves, specs)
+    return devices.on_each_shard(call, sharding, specs)(*placed)
 
 
 def _one_tile(
@@ -100,20 +138,33 @@ def _one_tile(
     )
 
 
-_run_tile = jax.jit(_one_tile, static_argnums=(0, 1, 2, 3, 4))
+def _sharded_tile(
+    fn: Any, tree: Any, axes: Any, size: int, dtype: Any, sharding: Any, leaves: Any
+) -> Any:
+    def call(*own: Any) -> Any:
+        return _one_tile(fn, tree, axes, size, dtype, own)
+
+    if sharding is None:
+        return call(*leaves)
+    specs = [PartitionSpec() if axis is None else sharding.spec for axis in axes]
+    return devices.on_each_shard(call, sharding, specs)(*leaves)
+
+
+_run_tile = jax.jit(_sharded_tile, static_argnums=range(6))
 # A small batch spends its time compiling, which takes half as long without optimisation.
 _run_small_tile = jax.jit(
-    _one_tile,
-    static_argnums=(0, 1, 2, 3, 4),
+    _sharded_tile,
+    static_argnums=range(6),
     compiler_options={"xla_backend_optimization_level": 0},
 )
 
 
 def _tile_size(count: int, problem_bytes: int, fixed: int | None) -> int:
-    on_cpu = jax.default_backend() == "cpu"
+    """For each device."""
+    on_cpu = not devices.on_accelerator()
     if on_cpu and fixed is not None:
         return fixed
-    budget = CPU_TILE_BYTES if on_cpu else DEVICE_TILE_BYTES
+    budget = CPU_TILE_BYTES if on_cpu else int(DEVICE_TILE_SHARE * devices.memory_each())
     size = 1 << max(budget // max(problem_bytes, 64), 1).bit_length() - 1
     while size >= TILE_RATIO * max(count, 1):
         size //= TILE_RATIO
@@ -135,10 +186,11 @@ def _run_tiles(
     cores = [leaf.shape[rank:] for leaf in leaves]
     own = sum(math.prod(core) for core, axis in zip(cores, axes, strict=True) if axis == 0)
     shared = sum(map(math.prod, cores)) - own
-    size = _tile_size(count, (own + work) * dtype.itemsize, tile) if 0 in axes else 1
-
-    small = tile is None and (size * (own + work) + shared) * dtype.itemsize <= SMALL_TILE_BYTES
-    run = _run_small_tile if small else _run_tile
+    ways = jax.local_device_count() if 0 in axes and count > 1 else 1
+    each = _tile_size(-(-count // ways), (own + work) * dtype.itemsize, tile) if 0 in axes else 1
+    small = tile is None and (each * (own + work) + shared) * dtype.itemsize <= SMALL_TILE_BYTES
+    run, size = _run_small_tile if small else _run_tile, each * ways
+    sharding = devices.over_all_devices() if ways > 1 else None
 
     def load(leaf: np.ndarray, core: Shape, axis: int | None, part: slice) -> np.ndarray:
         if axis is None:
@@ -152,16 +204,16 @@ def _run_tiles(
         return full[np.unravel_index(index, batch or (1,))]
 
     def compute(part: slice) -> Any:
-        inputs = [load(*each, part) for each in zip(leaves, cores, axes, strict=True)]
+        inputs = [load(*one, part) for one in zip(leaves, cores, axes, strict=True)]
         with on_host():
-            return jax.tree.map(np.asarray, run(fn, tree, axes, size, dtype, inputs))
+            return jax.tree.map(np.asarray, run(fn, tree, axes, each, dtype, sharding, inputs))
 
     parts = slices(count, size) if count and 0 in axes else [slice(0, count)]
     report(label, 0, count)
     first, structure = jax.tree.flatten(compute(parts[0]))
     varies = [0 in axes and len(a) == size for a in first]
     results = [
-        np.empty((count, *a.shape[1:]), a.dtype) if v else a.copy()
+        np.empty((count, *a.shape[1:]), a.dtype) if v else a[:1].copy()
         for a, v in zip(first, varies, strict=True)
     ]
 

@@ -1,6 +1,6 @@
 """The `compare` command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -36,13 +36,7 @@ def compare(
     seed: o.Seed = None,
     out: o.Out = None,
     report: o.Report = None,
-    encoding: o.Encoding = "utf-8-sig",
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_format: o.DateFormat = None,
-    missing: o.Missing = None,
-    similar: o.Similar = None,
-    sheet: o.Sheet = None,
+    **reading: Any,
 ) -> None:
     """Run several routes on the same groups, and write each one's time and error.
 
@@ -51,12 +45,12 @@ def compare(
     with reporting_problems():
         import pyarrow as pa
 
-        from bayesjax.cli import pages, settings, writing
+        from bayesjax.cli import settings, writing
         from bayesjax.report.compare import compare_table
         from bayesjax.report.comparison_page import comparison_page
 
-        writing.check_destination(out, data)
-        pages.check_report(report)
+        writing.check_out(out, data)
+        writing.check_report(report)
         result = compare_table(
             formula,
             data,
@@ -69,15 +63,9 @@ def compare(
             offset=offset,
             trials=trials,
             key=seed,
-            encoding=encoding,
-            separator=separator and separator.replace(r"\t", "\t"),
-            decimal=decimal,
-            date_format=date_format,
-            missing=missing,
-            similar=similar,
-            sheet=sheet,
+            **reading,
         )
         writing.write(pa.Table.from_pylist(result.records()), out, raw_text=False)
         say("\n".join(result.remarks()))
         if report is not None:
-            pages.write_page(comparison_page(result), report)
+            writing.write_page(comparison_page(result), report)

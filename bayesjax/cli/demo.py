@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.cli.pages import check_report, write_page
 from bayesjax.cli.terminal import show, show_table
+from bayesjax.cli.writing import check_report, write_page
 from bayesjax.model.population import Pooled
 from bayesjax.model.status import Status
 from bayesjax.report.fit_page import fit_page

@@ -1,5 +1,7 @@
 """Each option's name and help, for the commands to share."""
 
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +15,9 @@ Text = str | None
 Data = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="CSV or TSV (plain or compressed), Parquet, xlsx, or - for stdin."
+        metavar="DATA",
+        help="CSV or TSV (plain or compressed), Parquet, xlsx, a quoted glob, a Parquet folder, "
+        "or - for stdin.",
     ),
 ]
 Formula = Annotated[str, _option("TEXT", "Such as 'y ~ x + log(z) + kind'.", "--formula", "-f")]
@@ -56,10 +60,44 @@ RawText = Annotated[
     bool, typer.Option("--raw-text", help="In CSV, put no ' before text that starts with = + - @.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 unless every group is ok.")]
-Encoding = Annotated[str, _option("NAME", "Of a text file, such as cp1252; UTF-8 by default.")]
-Separator = Annotated[Text, _option("CHAR", "Between fields; found from the file by default.")]
-Decimal = Annotated[Text, _option("CHAR", "The decimal mark: . or ,")]
-DateFormat = Annotated[Text, _option("FORMAT", "Such as %d/%m/%Y.")]
-Missing = Annotated[list[str] | None, _option("TEXT", "Text that means no value. May repeat.")]
-Similar = Annotated[Text, _option("merge|keep", "What to do with names such as Red and red.")]
-Sheet = Annotated[Text, _option("NAME", "Of a workbook; by default the first with the columns.")]
+Saved = Annotated[str, typer.Argument(metavar="FIT", help="A .bjx file that --save wrote.")]
+Save = Annotated[Text, _option("FIT", "Keep the fit in a .bjx file, for predict and update.")]
+SaveAs = Annotated[Text, _option("FIT", "Write the new fit here, and leave the old one as it is.")]
+Checkpoint = Annotated[Text, _option("DIR", "Keep finished work here, and go on from it if rerun.")]
+Scheduler = Annotated[Text, _option("ADDRESS", "A Dask scheduler, whose workers read the files.")]
+
+_READING = {
+    "encoding": Annotated[
+        Text, _option("NAME", "Of a text file, such as cp1252; UTF-8 by default.")
+    ],
+    "separator": Annotated[
+        Text, _option("CHAR", "Between fields; found from the file by default.")
+    ],
+    "decimal": Annotated[Text, _option("CHAR", "The decimal mark: . or ,")],
+    "date_format": Annotated[Text, _option("FORMAT", "Such as %d/%m/%Y.")],
+    "missing": Annotated[
+        list[str] | None, _option("TEXT", "Text that means no value. May repeat.")
+    ],
+    "similar": Annotated[Text, _option("merge|keep", "What to do with names such as Red and red.")],
+    "sheet": Annotated[
+        Text, _option("NAME", "Of a workbook; by default the first with the columns.")
+    ],
+}
+
+
+def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command that ends in `**reading` the options for reading a table."""
+
+    def run(**given: Any) -> None:
+        given["separator"] = given["separator"] and given["separator"].replace(r"\t", "\t")
+        command(**{n: v for n, v in given.items() if v is not None or n not in _READING})
+
+    own = list(signature(command).parameters.values())[:-1]
+    more = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _READING.items()
+    ]
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + more}
+    run.__signature__ = Signature(own + more)  # type: ignore[attr-defined]
+    return run

@@ -3,9 +3,7 @@
 import io
 import os
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bayesjax.cli.terminal import say, show, show_table
+from bayesjax.storage.atomic import replacing, write_text
 from bayesjax.tables.errors import InputError, counted
+from bayesjax.tables.reading.files import reads
 from bayesjax.tables.reading.labels import is_text
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -23,24 +23,42 @@ _STARTS_A_FORMULA = r"^\s*[=+\-@]"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
-def check_destination(out: str | None, data: str) -> None:
+def check_destination(flag: str, path: str | None, suffixes: Sequence[str], *inputs: str) -> None:
     """Refuse now, before the work, what could not or should not be written after it."""
-    if out is None or out == "-":
+    if path is None or (path == "-" and flag == "--out"):
         return
-    file = Path(out).expanduser()
-    if file.suffix.lower() not in (*_SEPARATORS, ".parquet"):
-        raise InputError(f"--out {out} must end in .csv, .tsv or .parquet, or be - for stdout.")
+    file = Path(path).expanduser()
+    if file.suffix.lower() not in suffixes:
+        raise InputError(f"{flag} {path} must end in {' or '.join(suffixes)}.")
     if file.is_dir() or not os.access(file.parent, os.W_OK) or not file.parent.is_dir():
-        raise InputError(f"Cannot write {out}: it must be a file in a folder that is writable.")
-    source = Path(data).expanduser()
-    if file.exists() and source.exists() and file.samefile(source):
-        raise InputError(f"--out {out} would overwrite the data. Choose another name.")
+        raise InputError(f"Cannot write {path}: it must be a file in a folder that is writable.")
+    if any(reads(each, file) for each in inputs):
+        raise InputError(
+            f"{flag} {path} would overwrite the data, or join it. Choose another name."
+        )
+
+
+def check_out(path: str | None, *inputs: str) -> None:
+    check_destination("--out", path, (*_SEPARATORS, ".parquet"), *inputs)
+
+
+def check_report(path: str | None) -> None:
+    check_destination("--report", path, (".html", ".htm"))
+
+
+def check_save(path: str | None, *inputs: str) -> None:
+    check_destination("--save", path, (".bjx",), *inputs)
+
+
+def write_page(page: str, path: str) -> None:
+    write_text(path, page)
+    say(f"Wrote {path}; open it in a browser.")
 
 
 def write(table: pa.Table, out: str | None, raw_text: bool) -> None:
     if out is not None and out != "-":
         file = Path(out).expanduser()
-        with _replacing(file) as draft:
+        with replacing(file) as draft:
             if file.suffix.lower() == ".parquet":
                 from pyarrow import parquet
 
@@ -59,18 +77,6 @@ def write(table: pa.Table, out: str | None, raw_text: bool) -> None:
         if table.num_rows > _SHOWN_ROWS:
             rest = counted(table.num_rows - _SHOWN_ROWS, "more row")
             show(f"... and {rest}. Write them all with --out FILE.")
-
-
-@contextmanager
-def _replacing(file: Path) -> Iterator[Path]:
-    """A draft that takes the file's place once it is whole, so a failure leaves the old one."""
-    file = file.resolve()
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".bayesjax-") as folder:
-        draft = Path(folder, file.name)
-        yield draft
-        if file.exists():
-            draft.chmod(file.stat().st_mode)
-        draft.replace(file)
 
 
 def _write_csv(table: pa.Table, sink: Any, raw_text: bool, separator: str = ",") -> None:

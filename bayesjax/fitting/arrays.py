@@ -22,6 +22,8 @@ from bayesjax.model.families import Gaussian
 from bayesjax.model.reduce import reduce_rows
 from bayesjax.model.rows import check_rows
 from bayesjax.model.status import warn_flagged
+from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.checkpoint import checkpointing
 
 
 def fit(
@@ -35,13 +37,15 @@ def fit(
     trials: Any = None,
     key: Any = None,
     dtype: Any = None,
+    *,
+    checkpoint: PathLike | None = None,
 ) -> Any:
     """The posterior of every regression in a batch: E[y] = link^-1(X beta + offset).
 
     `X` is `(..., n, k)`; `y`, `weights`, `offset` and `trials` are `(..., n)`. Leading axes
     broadcast, with the prior's too. No intercept is added. A row of weight 0, or holding a NaN,
     is left out. NumPy input gives NumPy output in float64; JAX input gives JAX output in its own
-    precision, and can be traced.
+    precision, and can be traced. `checkpoint` is a folder from which a stopped run can go on.
 
     A mistake in the call raises. Trouble in one problem's data sets its `status`, and outside
     `jit` gives one `StatusWarning` for the batch.
@@ -68,6 +72,7 @@ def fit(
     method.check_memory(math.prod(batch), rows.k + (family.extra is not None), dtype)
     data = reduce_rows(rows, own, dtype) if isinstance(family, Gaussian) else rows
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
-    post = run(method, [Problems(data, prior, family, rows.uses, seed, batch, dtype)])
+    with checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)):
+        post = run(method, [Problems(data, prior, family, rows.uses, seed, batch, dtype)])
     warn_flagged(post.status)
     return post

@@ -1,13 +1,13 @@
 """Fitting, updating and predicting for flat rows that belong to groups of any size."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayesjax.batching.arrays import flat_take, lift, working_dtype
+from bayesjax.batching.arrays import cast, flat_take, lift, working_dtype
 from bayesjax.batching.keys import seeds
 from bayesjax.batching.progress import report
 from bayesjax.batching.pytree import replace
@@ -17,87 +17,93 @@ from bayesjax.fitting.running import run
 from bayesjax.methods.base import Problems
 from bayesjax.methods.exact import Exact
 from bayesjax.methods.laplace import Laplace
+from bayesjax.model.factor import Factor
 from bayesjax.model.families import Gaussian
 from bayesjax.model.reduce import reduce_groups
-from bayesjax.model.rows import check_rows
-from bayesjax.model.status import Status, StatusWarning, warn_flagged
+from bayesjax.model.rows import Rows, check_rows
+from bayesjax.model.status import Status
 from bayesjax.posterior.marginals import tail_probability
 from bayesjax.posterior.updatable import FactorPosterior
+from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.checkpoint import checkpointing
 
-Describe = Callable[[int], str] | None
 PREDICTED = ("mean", "lower", "upper", "aleatoric_sd", "epistemic_sd")
 
 
+@dataclass(frozen=True)
+class GroupedRows:
+    rows: Rows
+    groups: Groups
+
+    @staticmethod
+    def of(X: Any, y: Any, codes: np.ndarray, count: int, **extras: Any) -> "GroupedRows":
+        """`codes` gives each row's group among `count`, or -1 to leave it out."""
+        return GroupedRows(check_rows(X, y, **extras)[0], Groups(codes, count))
+
+    def reduced(self, dtype: Any) -> "GroupedFactors":
+        return GroupedFactors(reduce_groups(self.rows, self.groups, dtype), self.rows.uses)
+
+
+@dataclass(frozen=True)
+class GroupedFactors:
+    """All that the Gaussian family needs of each group's rows."""
+
+    factor: Factor
+    uses: frozenset[str]
+
+    def reduced(self, dtype: Any) -> "GroupedFactors":
+        return GroupedFactors(cast(self.factor, dtype), self.uses)
+
+
 def fit_groups(
-    X: np.ndarray,
-    y: np.ndarray,
-    codes: np.ndarray,
-    num_groups: int,
+    data: GroupedRows | GroupedFactors,
     *,
     terms: Sequence[str] | None = None,
-    describe: Describe = None,
     ids: np.ndarray | Callable[[], np.ndarray] | None = None,
     prior: Any = None,
     family: Any = "gaussian",
     method: Any = None,
-    weights: np.ndarray | None = None,
-    offset: np.ndarray | None = None,
-    trials: np.ndarray | None = None,
     key: Any = None,
     dtype: Any = None,
+    checkpoint: PathLike | None = None,
 ) -> Any:
-    """One posterior for each group. `codes` gives each row's group, or -1 to leave it out.
-
-    `ids` are the groups' 64-bit identities, which seed their draws, and `describe` names a group
-    in the warning.
-    """
-    if num_groups < 1:
+    """One posterior for each group, and no warning. `ids` are 64-bit identities, to seed draws."""
+    if isinstance(data, GroupedRows):
+        count, k, uses = data.groups.count, data.rows.k, data.rows.uses
+    else:
+        count, k, uses = len(data.factor.n), data.factor.x.shape[-1], data.uses
+    if count < 1:
         raise ValueError("there are no groups to fit")
-    rows = check_rows(X, y, weights=weights, offset=offset, trials=trials)[0]
-    groups, batch, dtype = Groups(codes, num_groups), (num_groups,), working_dtype(dtype)
-    family, prior, method = choose(family, prior, method, rows.uses)
-    prior, own = prior.bind(rows.k, terms)
+    batch, dtype = (count,), working_dtype(dtype)
+    family, prior, method = choose(family, prior, method, uses)
+    prior, own = prior.bind(k, terms)
     if own not in ((), (1,), batch):
-        raise ValueError(f"the prior has batch shape {own}, but there are {num_groups} groups")
+        raise ValueError(f"the prior has batch shape {own}, but there are {count} groups")
     prior = lift(jax.tree.map(np.asarray, prior), own, batch)
     seed = seeds(key, batch, ids() if callable(ids) else ids) if method.random else None
-    method.check_memory(num_groups, rows.k + (family.extra is not None), dtype)
-
+    method.check_memory(count, k + (family.extra is not None), dtype)
     names = None if terms is None else tuple(terms)
+    settings = (prior, family, method, seed, dtype.name)
+
+    if isinstance(family, Gaussian):
+        factor = data.reduced(dtype).factor
+        with checkpointing(checkpoint, factor, settings):
+            return run(method, [Problems(factor, prior, family, uses, seed, batch, dtype, names)])
+    assert isinstance(data, GroupedRows)
+    rows, pieces = data.rows, list(data.groups.pieces())
 
     def problems_in(piece: Piece) -> Problems:
         part, part_seed = flat_take((prior, seed), batch, piece.groups)
-        data, shape = jax.tree.map(piece.gather, rows), piece.groups.shape
-        return Problems(data, part, family, rows.uses, part_seed, shape, dtype, names)
+        dense, shape = jax.tree.map(piece.gather, rows), piece.groups.shape
+        return Problems(dense, part, family, uses, part_seed, shape, dtype, names)
 
-    if isinstance(family, Gaussian):
-        factor = reduce_groups(rows, groups, dtype)
-        post = run(method, [Problems(factor, prior, family, rows.uses, seed, batch, dtype, names)])
-    else:
-        pieces = list(groups.pieces())
-        post = run(method, map(problems_in, pieces), [piece.groups for piece in pieces])
-    warn_flagged(post.status, describe)
-    return post
+    with checkpointing(checkpoint, (rows, data.groups.codes), settings):
+        return run(method, map(problems_in, pieces), [piece.groups for piece in pieces])
 
 
-def update_groups(
-    post: Any,
-    X: np.ndarray,
-    y: np.ndarray,
-    codes: np.ndarray,
-    num_groups: int,
-    *,
-    describe: Describe = None,
-    weights: np.ndarray | None = None,
-    offset: np.ndarray | None = None,
-) -> Any:
-    """Add rows to the groups. Groups past the posterior's last start from the prior."""
-    if not isinstance(post, FactorPosterior):
-        raise ValueError(
-            f"a fit by {type(post.method).__name__} cannot be updated; fit all the rows again"
-        )
-    rows = post.check_new_rows(X, y, "X", weights, offset)[0]
-    new = reduce_groups(rows, Groups(codes, num_groups), post.dtype)
+def update_groups(post: FactorPosterior, new: Factor) -> FactorPosterior:
+    """Add each group's new rows. Groups past the posterior's last start from the prior."""
+    num_groups = len(new.n)
     known = np.arange(num_groups) < len(post)
     if not known.all():
         if not all(np.all(leaf == leaf[:1]) for leaf in jax.tree.leaves(post.stated_prior())):
@@ -106,9 +112,7 @@ def update_groups(
         post = flat_take(post, post.shape, np.where(known, np.arange(num_groups), 0))
         n, valid = np.where(known, post.n, 0), post.factor.valid | ~known
         post = replace(post, factor=replace(post.factor, n=n, valid=valid))
-    post = post.absorb(new, known.astype(float), post.uses)
-    warn_flagged(post.status, describe)
-    return post
+    return post.absorb(new, known.astype(float), post.uses)
 
 
 def predict_groups(
@@ -148,17 +152,9 @@ def _sources(post: Any, codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     population = post.population
     if population is not None and population.means is not None and np.any(codes < 0):
         method = Exact() if isinstance(post.family, Gaussian) else Laplace()
-        nothing = np.full(1, np.nan)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", StatusWarning)  # each row carries the status
-            unseen = fit_groups(
-                np.full((1, post.k), np.nan),
-                nothing,
-                np.zeros(1, int),
-                1,
-                prior=population,
-                family=post.family,
-                method=method,
-                trials=nothing if "trials" in post.uses else None,
-            )
+        X, y = np.full((1, post.k), np.nan), np.full(1, np.nan)
+        empty = GroupedRows.of(
+            X, y, np.zeros(1, int), 1, trials=y if "trials" in post.uses else None
+        )
+        unseen = fit_groups(empty, prior=population, family=post.family, method=method)
         yield unseen, np.where(codes < 0, 0, -1)

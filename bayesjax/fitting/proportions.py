@@ -11,7 +11,7 @@ from bayesjax.batching.arrays import (
     namespace,
     working_dtype,
 )
-from bayesjax.methods.pooling.proportions import learn_beta
+from bayesjax.methods.pooling.proportions import LearntBeta
 from bayesjax.model.population import Pooled
 from bayesjax.model.status import Status, verdict, warn_flagged, worst
 from bayesjax.posterior.proportion import BetaMarginal, BetaPosterior, screen_counts
@@ -50,4 +50,4 @@ def beta_binomial(
     status = worst(status, verdict({Status.INVALID_PRIOR: ~valid}))
     stated = BetaMarginal(*(xp.where(valid, p, 1)[..., None] for p in (a, b)))
     warn_flagged(status)
-    return BetaPosterior.of(status, successes, trials, stated, prior and learn_beta)
+    return BetaPosterior.of(status, successes, trials, stated, prior and LearntBeta())

@@ -6,8 +6,9 @@ inputs. Importing this package does not import Numba.
 
 from importlib.util import find_spec
 
-import jax
 import numpy as np
+
+from bayesjax.batching.devices import on_accelerator
 
 # Below this many input values, loading or compiling a kernel costs more than it saves.
 MIN_ELEMENTS = 2**19
@@ -15,9 +16,7 @@ MIN_ELEMENTS = 2**19
 
 def worthwhile(elements: int) -> bool:
     return (
-        elements >= max(MIN_ELEMENTS, 1)
-        and jax.default_backend() == "cpu"
-        and find_spec("numba") is not None
+        elements >= max(MIN_ELEMENTS, 1) and not on_accelerator() and find_spec("numba") is not None
     )
 
 

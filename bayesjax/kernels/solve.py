@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from bayesjax.kernels.compile import kernel
+from bayesjax.kernels.compile import ordered_kernel
 
 # Far inside the limits at which any status is set, so that the reference decides all near cases.
 MAX_CONDITION = 1e8
 SMALLEST, LARGEST = 1e-200, 1e200
 
 
-@kernel
+@ordered_kernel
 def _invert(x: np.ndarray, root: np.ndarray, squares: np.ndarray, unit: np.ndarray) -> bool:
     """Fill the inverse of x, its squared column lengths and the inverse's row lengths."""
     k = x.shape[1]
@@ -22,7 +22,7 @@ def _invert(x: np.ndarray, root: np.ndarray, squares: np.ndarray, unit: np.ndarr
         length = x[j, j] * x[j, j]
         for i in range(j):
             total = 0.0
-            for m in range(i, j):
+            for m in range(np.uintp(i), np.uintp(j)):
                 total -= root[i, m] * x[m, j]
             root[i, j] = total * scale
             length += x[i, j] * x[i, j]
@@ -30,14 +30,14 @@ def _invert(x: np.ndarray, root: np.ndarray, squares: np.ndarray, unit: np.ndarr
         in_range &= SMALLEST < length < LARGEST
     for i in range(k):
         total = 0.0
-        for j in range(i, k):
+        for j in range(np.uintp(i), np.uintp(k)):
             total += root[i, j] * root[i, j]
         unit[i] = math.sqrt(total)
         condition += squares[i] * total
     return in_range and condition < MAX_CONDITION**2
 
 
-@kernel
+@ordered_kernel
 def solve_flat(x: np.ndarray, y: np.ndarray, df: np.ndarray, out: tuple) -> None:
     """Fill `out` with coefficients, their scale per unit of noise, s, and whether all is clear.
 
@@ -53,7 +53,7 @@ def solve_flat(x: np.ndarray, y: np.ndarray, df: np.ndarray, out: tuple) -> None
         rss = terms = y[g, k] * y[g, k]
         for i in range(k):
             total = 0.0
-            for j in range(i, k):
+            for j in range(np.uintp(i), np.uintp(k)):
                 total += root[i, j] * y[g, j]
             coef[g, i] = total
             terms += squares[i] * total * total + y[g, i] * y[g, i]

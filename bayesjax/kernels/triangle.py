@@ -83,3 +83,34 @@ def reflect(block: np.ndarray, length: int, R: np.ndarray) -> None:
             for i in range(length):
                 block[column, i] -= along * block[j, i]
         R[j, j] = -norm
+
+
+@kernel
+def merge_factors(into: tuple, where: np.ndarray, new: tuple) -> None:
+    """Fold each of the `new` factors into the one at `where`. Both hold a `Factor`'s fields."""
+    x, y, constant, n, count, log_weight, valid = into
+    k = x.shape[2]
+    R, block = np.zeros((k + 1, k + 1)), np.zeros((k + 1, k + 1))
+    for g, at in enumerate(where):
+        valid[at] &= new[6][g]
+        if new[4][g] == 0:
+            continue
+        length = 0
+        for i in range(k + 1):
+            R[i, k], block[k, length] = y[at, i], new[1][g, i]
+            filled = new[1][g, i] != 0
+            for j in range(k):
+                R[i, j], block[j, length] = x[at, i, j], new[0][g, i, j]
+                filled |= new[0][g, i, j] != 0
+            length += filled
+        reflect(block, length, R)
+        for i in range(k + 1):
+            y[at, i] = R[i, k]
+            for j in range(k):
+                x[at, i, j] = R[i, j]
+        for j in range(k):
+            same = count[at] == 0 or constant[at, j] == new[2][g, j]
+            constant[at, j] = new[2][g, j] if same else np.nan
+        n[at] += new[3][g]
+        count[at] += new[4][g]
+        log_weight[at] += new[5][g]

@@ -3,12 +3,14 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.batching import devices
 from bayesjax.batching.arrays import (
     Array,
     Shape,
@@ -16,6 +18,7 @@ from bayesjax.batching.arrays import (
     has_jax,
     is_traced,
     lift,
+    on_host,
     put,
     spread,
 )
@@ -35,9 +38,12 @@ from bayesjax.model.status import is_usable
 from bayesjax.model.target import Start, tile_for
 from bayesjax.posterior.approximate import ApproximatePosterior, NormalPosterior, SamplePosterior
 from bayesjax.posterior.approximations import Samples
+from bayesjax.storage.checkpoint import remembered
 
 # Whitened rows and unthinned draws are held for about this many values' worth of problems.
 CHUNK_VALUES = 2**25
+# On an accelerator, for one value in this many bytes of its memory: the checks need the rest.
+DEVICE_BYTES_A_VALUE = 256
 
 
 @struct
@@ -54,6 +60,13 @@ class Outcome:
             return jnp.where(is_usable(status), value, False if value.dtype == bool else jnp.nan)
 
         return Outcome(approximation, jax.tree.map(blank, diagnostics), status)
+
+
+def _chunk_size(values: int) -> int:
+    budget = CHUNK_VALUES
+    if devices.on_accelerator():
+        budget = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
+    return 1 << max(budget // values, 1).bit_length() - 1
 
 
 def require_whole(name: str, value: Any, least: int) -> None:
@@ -111,17 +124,27 @@ class Approximate(Method):
             )
             return self.run(start, seed, batch, shared), start.facts
 
-        if is_traced(inputs, seed, shared):
+        if is_traced(inputs, seed, shared) or devices.batch_sharding(inputs, len(batch)):
             return some(inputs, seed, batch)
         count, give_jax = math.prod(batch), has_jax(inputs, shared)
         inputs, shared = jax.tree.map(np.asarray, (inputs, shared))
-        chunk = 1 << max(CHUNK_VALUES // (2 * cost + self.values_held(size)[0]), 1).bit_length() - 1
+        chunk = _chunk_size(2 * cost + self.values_held(size)[0])
+
+        def piece(index: np.ndarray) -> tuple[Outcome, Any]:
+            own = flat_take((inputs, seed), batch, index)
+            if not (devices.on_accelerator() and count):
+                return some(*own, index.shape)
+            # The draws are checked and thinned where they were made, and only then fetched.
+            with on_host():
+                own, length = devices.place(own, len(index))
+                found = some(*own, (length,))
+            return jax.tree.map(lambda a: np.asarray(a)[: len(index)], found)
 
         def chunks() -> Iterator[tuple[np.ndarray, Any]]:
             for part in slices(count, chunk) or [slice(0, 0)]:
                 index = np.arange(part.start, part.stop)
                 with portion(part.start, len(index), count):
-                    found = some(*flat_take((inputs, seed), batch, index), index.shape)
+                    found = remembered(part, partial(piece, index))
                 yield index, found
 
         whole = next(chunks())[1] if count <= chunk else assemble(count, chunks())

@@ -7,6 +7,7 @@ from typing import Any
 import optax
 
 from bayesjax.methods.approximate import Approximate, require_whole
+from bayesjax.storage.records import UNSAVED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,8 @@ class Descent(Approximate):
         Whitened gradients are distances in sds. Small ones are then followed in proportion, which
         converges geometrically, and large ones by a bounded step, which is safe far from Normal.
         """
+        if self.optimizer is UNSAVED:
+            raise ValueError("this fit had its own optimizer, which is not saved; fit again")
         if self.optimizer is not None:
             return self.optimizer
         schedule = optax.cosine_decay_schedule(0.8, self.num_steps, alpha=0.01)

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
+from bayesjax.batching.arrays import Array, cast
 from bayesjax.batching.keys import Seed, to_normal
-from bayesjax.batching.pytree import settings, struct
+from bayesjax.batching.pytree import replace, settings, struct
 from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.sampler import (
     Attempt,
@@ -97,7 +97,10 @@ def _adapted(target: Target, draws: Array, count: Array, z: Array) -> tuple[Targ
 
 def sample(start: Start, seed: Seed, layout: Layout, effort: Effort, shared: Any) -> Run:
     """One loop serves warm-up and sampling, and every effort, so it is compiled once."""
-    target = start.target.given(shared)
+    whole = target = start.target.given(shared)
+    if layout.single:  # only the frame needs more digits, so it is put back at the end
+        target = cast(replace(whole, frame=Affine.identity(whole.size, jnp.float32)), jnp.float32)
+        effort = cast(effort, jnp.float32)
     dtype, shape = target.log_constant.dtype, (layout.draws, layout.chains)
     longest = jnp.log(effort.duration / effort.steps).astype(dtype)
 
@@ -140,6 +143,9 @@ def sample(start: Start, seed: Seed, layout: Layout, effort: Effort, shared: Any
     target, _, _, draws, diverged, rate = jax.lax.fori_loop(
         0, effort.windows + 2, stretch, (target, z, longest, *blank)
     )
+    if layout.single:
+        frame, draws, rate = cast((target.frame, draws, rate), whole.log_constant.dtype)
+        target = replace(whole, frame=whole.frame.after(frame))
     return finish(start, target, draws, diverged, rate)
 
 
@@ -149,12 +155,18 @@ def default_steps(size: int) -> int:
 
 
 def hmc_attempt(
-    layout: Layout, warmup: int, windows: int, steps: int, thin: int, target_accept: float
+    layout: Layout,
+    warmup: int,
+    windows: int,
+    steps: int,
+    thin: int,
+    target_accept: float,
+    single: bool = True,
 ) -> Attempt:
     # An adapted metric is only roughly right, so its trajectories may run longer.
     duration = QUARTER_TURN * (1.25 if windows else 1)
     effort = Effort(warmup // (windows + 1), windows, steps, thin, duration, target_accept)
-    return Attempt(sample, layout, effort)
+    return Attempt(sample, layout, effort, single=single)
 
 
 @settings

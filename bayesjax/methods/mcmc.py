@@ -44,6 +44,6 @@ class MCMC(Sampler):
         return [
             hmc_attempt(self.layout, warmup, 0, steps, 1, 0.85),
             hmc_attempt(self.layout, max(warmup, 400), 3, 3 * steps, 2, 0.95),
-            hmc_attempt(self.layout, max(warmup, 1200), 5, 10 * steps, 5, 0.99),
+            hmc_attempt(self.layout, max(warmup, 1200), 5, 10 * steps, 5, 0.99, single=False),
             Attempt(nuts.sample, last, tile=LAST_RESORT_TILE),
         ][: self.max_attempts]

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array, Shape, flat_take, has_jax, namespace
+from bayesjax.batching.arrays import Array, Shape, flat_take, has_jax, is_traced, namespace, put
 from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import settings, struct
+from bayesjax.batching.pytree import replace, settings, struct
+from bayesjax.batching.ragged import assemble
 from bayesjax.methods.approximate import Approximate, Outcome, require_whole
 from bayesjax.model.status import Status, is_usable, worst
 from bayesjax.model.target import Start, Target
@@ -35,6 +36,7 @@ class Run:
 class Layout:
     chains: int
     draws: int
+    single: bool = False  # whether the loop runs in float32
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Attempt:
     static: Any
     effort: Any = None
     tile: int | None = None
+    single: bool = False  # whether `static` is a `Layout` that may be made `single`
 
 
 def require_probability(name: str, value: float) -> None:
@@ -105,11 +108,33 @@ class Sampler(Approximate):
         per_parameter = self.num_chains * kept + len(LEVELS) + 3 * size
         return self.num_chains * self.num_draws * size, per_parameter * size
 
+    def _sample(
+        self, attempt: Attempt, start: Start, seed: Seed, shared: Any, **options: Any
+    ) -> Run:
+        """In float32 for each problem that allows it, which takes about two thirds of the time."""
+
+        def call(start: Start, seed: Seed, single: bool) -> Run:
+            static = replace(attempt.static, single=True) if single else attempt.static
+            common = (static, attempt.effort, shared)
+            return self._map(attempt.sample, start, seed, shared=common, **options)
+
+        if not attempt.single or start.single is None or is_traced(start):
+            return call(start, seed, False)
+        single, batch = np.asarray(start.single).ravel(), start.status.shape
+        if single.all() or not single.any():
+            return call(start, seed, bool(single.all()))
+        if has_jax(start):  # the few that need float64 are fetched, and the rest stay in place
+            at = np.flatnonzero(~single)
+            precise = call(*flat_take((start, seed), batch, at), False)
+            return put(call(start, seed, True), batch, at, precise)
+        kinds = ((np.flatnonzero(single == kind), kind) for kind in (True, False))
+        parts = ((at, call(*flat_take((start, seed), batch, at), kind)) for at, kind in kinds)
+        return assemble(len(single), parts)
+
     def _attempt(self, attempt: Attempt, number: int, start: Start, seed: Seed, shared: Any) -> Any:
         options: dict[str, Any] = {} if number == 1 else {"label": None}
         options |= {} if attempt.tile is None else {"tile": attempt.tile}
-        common = (attempt.static, attempt.effort, shared)
-        run = self._map(attempt.sample, start, seed.fold(number), shared=common, **options)
+        run = self._sample(attempt, start, seed.fold(number), shared, **options)
         xp, batch = namespace(run), start.status.shape
         diagnostics = ChainDiagnostics(
             *measure(run.samples.values, batch),
@@ -122,14 +147,14 @@ class Sampler(Approximate):
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         first, *later = self.attempts(start.target.size)
         found = self._attempt(first, 1, start, seed, shared)
-        for number, attempt in enumerate([] if has_jax(found) else later, 2):
-            failed = np.flatnonzero((found[1].status() != Status.OK) & is_usable(start.status))
+        for number, attempt in enumerate([] if is_traced(found) else later, 2):
+            failed = np.flatnonzero(
+                np.asarray((found[1].status() != Status.OK) & is_usable(start.status))
+            )
             if len(failed) == 0:
                 break
             again = self._attempt(attempt, number, *flat_take((start, seed), batch, failed), shared)
-            found = jax.tree.map(lambda a: np.require(a, requirements="W"), found)
-            for into, new in zip(jax.tree.leaves(found), jax.tree.leaves(again), strict=True):
-                into[failed] = new
+            found = put(found, batch, failed, again, in_place=True)
         samples, diagnostics = found
         samples = samples if self.keep is None else samples.thinned(self.keep)
         return Outcome(samples, diagnostics, worst(start.status, diagnostics.status()))

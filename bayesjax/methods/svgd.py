@@ -10,12 +10,13 @@ from bayesjax.batching.keys import Seed
 from bayesjax.batching.pytree import settings, struct
 from bayesjax.methods import importance, stein
 from bayesjax.methods.approximate import Outcome, require_whole
+from bayesjax.methods.cloud import even_cloud
 from bayesjax.methods.descent import Descent
 from bayesjax.methods.importance import Accuracy
 from bayesjax.model.linalg import cholesky
 from bayesjax.model.status import Status, is_usable, verdict, worst
 from bayesjax.model.target import Affine, Start, tile_for
-from bayesjax.posterior.approximations import Samples, normal_points
+from bayesjax.posterior.approximations import Samples
 
 # Identical particles could never part, so they start at least this many sds apart.
 MIN_INIT_SCALE = 1e-2
@@ -69,7 +70,7 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     size, dtype = target.size, target.log_constant.dtype
     count, optimizer = method.particles(size), method.chosen_optimizer()
     # An even spread, reflected at random so that each problem has particles of its own.
-    cloud = normal_points(count, size).astype(dtype)
+    cloud = even_cloud(count, size).astype(dtype)
     mirror = seed.normal(3, (size,), dtype)
     cloud = cloud - 2 * jnp.outer(cloud @ mirror, mirror) / (mirror @ mirror)
     z = target.frame.shift(method.init_shift)[None] + max(method.init_scale, MIN_INIT_SCALE) * cloud

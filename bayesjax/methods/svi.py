@@ -148,6 +148,6 @@ def _svi(start: Start, seed: Seed, method: SVI, shared: Any) -> Outcome:
     heavy = importance.heavy_ratios(log_ratios, diagnostics.pareto_k)
     checks = {
         Status.NOT_CONVERGED: ~diagnostics.converged,
-        Status.POOR_APPROXIMATION: found.poor(target) | heavy,
+        Status.POOR_APPROXIMATION: found.poor(target) | heavy | ~start.at_mode,
     }
     return Outcome.judged(Normal(mean, basis), diagnostics, worst(start.status, verdict(checks)))

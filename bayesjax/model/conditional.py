@@ -139,4 +139,6 @@ def _given_sigma_jvp(primals: tuple, tangents: tuple) -> tuple:
         return jax.vmap(node, out_axes=(0, 1, 1))(log_sigma)
 
     with jax.default_matmul_precision("highest"):
-        return jax.jvp(dense, (primals[0], *primals[2:]), (tangents[0], *tangents[2:]))
+        slopes = jax.jvp(dense, (primals[0], *primals[2:]), (tangents[0], *tangents[2:]))[1]
+        # Under vmap and jit, JAX takes a rule's values to have the function's own batch axes.
+        return given_sigma(*primals), slopes

@@ -3,8 +3,6 @@
 With R the upper-triangular factor of sqrt(W) [X y], R'R is all that the likelihood needs.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 
@@ -39,18 +37,14 @@ def _rotate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, t
     return (Q, R), ((tangents[0] - Q @ dR) @ invert_upper(R), dR)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _compress(X: Array, y: Array, apart: bool) -> tuple[Array, Array]:
-    if not apart:
-        R = qr_triangle(jnp.column_stack([X, y]))
-        return R[:, :-1], R[:, -1]
-    Q, U = qr(X)
-    z = y @ Q
-    return jnp.pad(U, ((0, 1), (0, 0))), jnp.append(z, jnp.linalg.norm(y - Q @ z))
+@jax.custom_jvp
+def _compress(X: Array, y: Array) -> tuple[Array, Array]:
+    R = qr_triangle(jnp.column_stack([X, y]))
+    return R[:, :-1], R[:, -1]
 
 
 @_compress.defjvp
-def _compress_jvp(_: bool, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+def _compress_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     # The tangent Q'dA is not triangular, but it gives R'R its true derivative, and unlike QR's own
     # it exists when R is singular, as it is with n <= k. `_rotate` keeps higher orders in step.
     with jax.default_matmul_precision("highest"):
@@ -58,11 +52,18 @@ def _compress_jvp(_: bool, primals: tuple, tangents: tuple) -> tuple[tuple, tupl
         return (R[:, :-1], R[:, -1]), (Q.T @ tangents[0], tangents[1] @ Q)
 
 
+def _compress_apart(X: Array, y: Array) -> tuple[Array, Array]:
+    Q, U = qr(X)
+    z = y @ Q
+    return jnp.pad(U, ((0, 1), (0, 0))), jnp.append(z, jnp.linalg.norm(y - Q @ z))
+
+
 def factorise(rows: Rows, like: Array, shared: bool = False) -> Factor:
     """Reduce one problem's rows, in the precision of `like`.
 
     `shared` keeps the work on `X` independent of the response, so that `vmap` does it once. It
-    cannot leave out a row for a missing response, and marks such a problem as not valid.
+    cannot leave out a row for a missing response, and marks such a problem as not valid. It has no
+    derivative.
     """
     rows = rows.filled(like.dtype)
     response = rows.y - rows.offset
@@ -84,10 +85,9 @@ def factorise(rows: Rows, like: Array, shared: bool = False) -> Factor:
     weights = jnp.where(used, rows.weights, 1)
     root = jnp.sqrt(weights)
     short = max(rows.k + 1 - len(y), 0)
-    x, z = _compress(
+    x, z = (_compress_apart if shared else _compress)(
         jnp.pad((rows.X - jnp.outer(first, x_shift)) * root[:, None], ((0, short), (0, 0))),
         jnp.pad((y - first * y_shift) * root, (0, short)),
-        shared,
     )
     return Factor(
         x=x + jnp.outer(x[:, 0], x_shift),
@@ -102,7 +102,7 @@ def factorise(rows: Rows, like: Array, shared: bool = False) -> Factor:
 
 def merge(a: Factor, b: Factor) -> Factor:
     """The factor of both sets of rows."""
-    x, y = _compress(jnp.concatenate([a.x, b.x]), jnp.concatenate([a.y, b.y]), False)
+    x, y = _compress(jnp.concatenate([a.x, b.x]), jnp.concatenate([a.y, b.y]))
     both = jnp.where(a.constant == b.constant, a.constant, jnp.nan)
     constant = jnp.where(a.count == 0, b.constant, jnp.where(b.count == 0, a.constant, both))
     return Factor(

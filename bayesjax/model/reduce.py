@@ -1,18 +1,29 @@
 """Turn a batch of rows into factors, by the quickest path that suits the input."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from bayesjax import kernels
-from bayesjax.batching.arrays import Array, Shape, compact, flat_take, has_jax, put, spread
-from bayesjax.batching.mapping import map_problems
+from bayesjax.batching.arrays import (
+    Array,
+    Shape,
+    compact,
+    flat_take,
+    has_jax,
+    is_traced,
+    put,
+    spread,
+)
+from bayesjax.batching.mapping import in_step, map_problems
 from bayesjax.batching.pytree import replace
 from bayesjax.batching.ragged import Groups, assemble
 from bayesjax.batching.threads import cores, run_slices, slices
-from bayesjax.model.factor import Factor, factorise
+from bayesjax.model.factor import Factor, factorise, merge
 from bayesjax.model.rows import Rows
 
 LABEL = "Reading rows"
@@ -30,8 +41,10 @@ def reduce_rows(rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
     if has_jax(rows):
         if math.prod(design) >= count:
             return _map(factorise, rows, batch, dtype)
+        if is_traced(rows):
+            return _traced_shared(rows, batch, dtype)
         shared = _map(_factorise_shared, rows, batch, dtype)
-        return _unless_gaps(shared, rows, batch=batch, dtype=dtype)
+        return shared if shared.valid.all() else _map(factorise, rows, batch, dtype)
     fast = _use_kernel(count * n, k, dtype)
     if math.prod(design) == 1 and count > 1 and n > k:
         factor = _project(rows, batch) if fast else _map(_factorise_shared, rows, batch, dtype)
@@ -45,6 +58,8 @@ def reduce_rows(rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
 
 def reduce_groups(rows: Rows, groups: Groups, dtype: np.dtype) -> Factor:
     """The factor of each group, from flat rows in any order."""
+    if groups.count == 0:
+        return _map(factorise, jax.tree.map(lambda a: a[None][:0], rows), (0,), dtype)
     if not _use_kernel(len(rows.y), rows.k, dtype):
         parts = (
             (p.groups, _map(factorise, jax.tree.map(p.gather, rows), p.groups.shape, dtype))
@@ -52,7 +67,7 @@ def reduce_groups(rows: Rows, groups: Groups, dtype: np.dtype) -> Factor:
         )
         return assemble(groups.count, parts)
 
-    from bayesjax.kernels.factor import sort_rows
+    from bayesjax.kernels.factor import factor_groups, sort_rows
 
     order = np.empty(len(groups.codes), np.intp)
     starts = sort_rows(groups.codes, groups.count, order)
@@ -62,7 +77,31 @@ def reduce_groups(rows: Rows, groups: Groups, dtype: np.dtype) -> Factor:
     cuts = np.searchsorted(starts, np.linspace(0, starts[-1], pieces, endpoint=False))
     edges = np.unique(np.append(cuts, groups.count))
     parts_ = list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
-    return _run_kernel(lambda p: (data, starts[p.start : p.stop + 1]), parts_, rows.k)
+    return _run_kernel(
+        lambda p, out: factor_groups(data, starts[p.start : p.stop + 1], out), parts_, rows.k
+    )
+
+
+def merge_groups(old: Factor, new: Factor, where: np.ndarray, count: int) -> Factor:
+    """`count` factors: those of `old` and then empty ones, with `new` added at `where`."""
+    whole = jax.tree.map(lambda a: np.zeros((count, *a.shape[1:]), a.dtype), old)
+    whole.valid[:] = True
+    for into, values in zip(jax.tree.leaves(whole), jax.tree.leaves(old), strict=True):
+        into[: len(values)] = values
+    k = new.x.shape[-1]
+    if not _use_kernel(len(where) * (k + 1), k, new.x.dtype):
+        some = flat_take(whole, (count,), where)
+        return put(
+            whole, (count,), where, map_problems(merge, where.shape, some, new, dtype=new.x.dtype)
+        )
+    from bayesjax.kernels.triangle import merge_factors
+
+    def work(part: slice) -> None:
+        piece = tuple(np.ascontiguousarray(a[part]) for a in jax.tree.leaves(new))
+        merge_factors(tuple(jax.tree.leaves(whole)), where[part].astype(np.intp), piece)
+
+    run_slices(work, slices(len(where), max(PIECE_ELEMENTS // (k + 1) ** 2 // 4, 1)))
+    return whole
 
 
 def _use_kernel(num_rows: int, k: int, dtype: np.dtype) -> bool:
@@ -79,12 +118,19 @@ def _map(fn: Any, rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
     return map_problems(fn, batch, rows, like, dtype=dtype, label=LABEL)
 
 
-@jax.jit(static_argnames=("batch", "dtype"))
-def _unless_gaps(shared: Factor, rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _traced_shared(rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
     """A missing response gives its problem a design of its own, so sharing no longer holds."""
-    return jax.lax.cond(
-        shared.valid.all(), lambda: shared, lambda: _map(factorise, rows, batch, dtype)
-    )
+    shared = _map(_factorise_shared, rows, batch, dtype)
+    apart = partial(_map, factorise, rows, batch, dtype)
+    return in_step(jax.lax.cond(shared.valid.all(), lambda: shared, apart))
+
+
+@_traced_shared.defjvp
+def _traced_shared_jvp(batch: Shape, dtype: np.dtype, primals: tuple, tangents: tuple) -> tuple:
+    # A singular design's factor has a derivative only together with each response's column.
+    factor, slopes = jax.jvp(lambda rows: _map(factorise, rows, batch, dtype), primals, tangents)
+    return in_step(factor), slopes
 
 
 def _kernel_input(rows: Rows, order: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -93,14 +139,12 @@ def _kernel_input(rows: Rows, order: np.ndarray) -> tuple[np.ndarray, ...]:
     return (kernels.frozen(rows.X).reshape(-1, rows.k), *flat, order)
 
 
-def _run_kernel(load: Any, parts: list[slice], k: int) -> Factor:
-    from bayesjax.kernels.factor import factor_groups
-
+def _run_kernel(fill: Callable[[slice, tuple], None], parts: list[slice], k: int) -> Factor:
     count = parts[-1].stop
     x, y, constant = np.empty((count, k + 1, k)), np.empty((count, k + 1)), np.empty((count, k))
     n, log_weight, valid = np.empty(count, np.int32), np.empty(count), np.empty(count, bool)
     fields = (x, y, constant, n, log_weight, valid)
-    run_slices(lambda p: factor_groups(*load(p), tuple(a[p] for a in fields)), parts, LABEL)
+    run_slices(lambda p: fill(p, tuple(a[p] for a in fields)), parts, LABEL)
     return Factor(x, y, constant, n, n.astype(np.float64), log_weight, valid)
 
 
@@ -120,12 +164,27 @@ def _reduce_each(rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
     if not _use_kernel(count * n, k, dtype):
         return _map(factorise, rows, batch, dtype)
 
-    def load(part: slice) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    from bayesjax.kernels import dense
+    from bayesjax.kernels.factor import factor_groups
+
+    def carefully(piece: Rows, out: tuple) -> None:
+        starts = n * np.arange(len(piece.y) + 1)
+        factor_groups(_kernel_input(piece, np.empty(0, np.intp)), starts, out)
+
+    def fill(part: slice, out: tuple) -> None:
         piece = jax.tree.map(lambda leaf: _part(leaf, batch, part), rows)
-        return _kernel_input(piece, np.empty(0, np.intp)), n * np.arange(len(piece.y) + 1)
+        if rows.uses or not dense.suits(count, n, k):
+            return carefully(piece, out)
+        X, y = kernels.frozen(piece.X), kernels.frozen(piece.y)
+        rest = np.flatnonzero(~dense.factor_plain(X, y, out))
+        if len(rest):
+            redone = tuple(a[rest] for a in out)
+            carefully(Rows(X[rest], y[rest]), redone)
+            for into, values in zip(out, redone, strict=True):
+                into[rest] = values
 
     size = max(min(PIECE_ELEMENTS // (n * k), count // cores()), 1)
-    return _unflatten(_run_kernel(load, slices(count, size), k), batch)
+    return _unflatten(_run_kernel(fill, slices(count, size), k), batch)
 
 
 def _project(rows: Rows, batch: Shape) -> Factor:
@@ -145,7 +204,7 @@ def _project(rows: Rows, batch: Shape) -> Factor:
     root = np.sqrt(weights)
     Q, U = np.linalg.qr((X - shift) * root[:, None])
     U[0] += U[0, 0] * shift
-    basis = np.ascontiguousarray(np.pad(Q.T, ((0, -k % PANEL), (0, 0))))
+    basis = np.ascontiguousarray(np.pad(Q.T * root, ((0, -k % PANEL), (0, 0))))
     y = np.empty((count, k + 1))
 
     def work(part: slice) -> None:
@@ -153,7 +212,7 @@ def _project(rows: Rows, batch: Shape) -> Factor:
         if rows.offset is not None:
             Y = np.subtract(Y, _part(rows.offset, batch, part), dtype=np.float64)
         Y = Y if used.all() else Y[:, used]
-        project(kernels.frozen(Y), root, basis, U[0, 0] * centred, y[part])
+        project(kernels.frozen(Y), weights, basis, U[0, 0] * centred, y[part])
 
     run_slices(work, slices(count, max(PIECE_ELEMENTS // n, 1)), LABEL)
     size = np.int32(len(X))

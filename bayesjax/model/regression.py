@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import gammaln
 
-from bayesjax.batching.arrays import Array
+from bayesjax.batching.arrays import Array, cast
 from bayesjax.batching.pytree import replace, static, struct
 from bayesjax.model.belief import Belief
 from bayesjax.model.closed_form import MAX_ROUNDING_SHARE, closed_form, log_evidence, stacked
@@ -25,6 +26,8 @@ from bayesjax.model.target import Affine, Start, Target
 
 # Rounding beyond this in the log density would bias a sampler's acceptance test.
 MAX_DENSITY_ROUNDING = 0.05
+# A sampler's loop may run in float32 if that moves the log density by less than this.
+MAX_FLOAT32_ERROR = 2e-3
 # Where to look for a start inside the prior's support, in log sigma from the residuals' own.
 EXTRA_OFFSETS = (0, -1, 1, -2, 2, -4, 4, -8, 8, -16, 16)
 
@@ -33,9 +36,10 @@ EXTRA_OFFSETS = (0, -1, 1, -2, 2, -4, 4, -8, 8, -16, 16)
 class RegressionTarget(Target):
     """The parameters are the coefficients, then log sigma or the log dispersion if there is one."""
 
-    eta: Affine
-    mixed: Affine  # what the prior's parts apply to, then the log extra parameter
-    rows: Rows  # without X, which `eta` has absorbed
+    # Each row's linear predictor, what the prior's parts apply to, and the log extra parameter.
+    # They are one map because a product of small matrices costs about the same whatever its size.
+    linear: Affine
+    rows: Rows  # without X, which `linear` has absorbed
     power: Array
     hidden: Array
     parts: Independent | None  # None if the prior is among the rows
@@ -44,9 +48,9 @@ class RegressionTarget(Target):
 
     def log_density(self, z: Array) -> Array:
         k, extra = len(self.dropped), self.family.extra
-        mixed = self.mixed(z)
+        eta, mixed = jnp.split(self.linear(z), [len(self.power)])
         log_extra = mixed[k] if extra else 0
-        total = jnp.sum(self.power * self.family.kernel(self.eta(z), log_extra, self.rows))
+        total = jnp.sum(self.power * self.family.kernel(eta, log_extra, self.rows))
         total -= self.hidden * log_extra
         if self.parts is None or self.parts.flat(k).any():
             total -= jnp.sum(self.dropped * mixed[:k] ** 2) / 2
@@ -164,8 +168,7 @@ def _target(
     target = RegressionTarget(
         frame=frame,
         log_constant=log_constant + jnp.log(jnp.abs(jnp.diagonal(frame.basis))).sum(),
-        eta=design.after(frame),
-        mixed=mixing.after(frame),
+        linear=jax.tree.map(lambda *a: jnp.concatenate(a, -1), design, mixing).after(frame),
         rows=replace(rows, X=None, offset=None),
         power=data.power,
         hidden=data.hidden,
@@ -186,6 +189,16 @@ def belief_of(prior: Any, data: Observed, family: Family) -> Belief:
     if isinstance(prior, Independent):
         return Belief.unmixed(prior, data.rows.k, data.power.dtype)
     return prior.belief(data, family)
+
+
+def _holds_in_float32(target: Target) -> Array:
+    """Whether the log density's differences survive float32, at points a few sds around."""
+    dtype = target.log_constant.dtype
+    points = np.random.default_rng(0).normal(0, 1.5, (8, target.size)).astype(np.float32)
+    own = jax.vmap(target.log_density)(points.astype(dtype))
+    gaps = jax.vmap(cast(target, np.float32).log_density)(points).astype(dtype) - own
+    # Where the density is negligible, so is its rounding.
+    return jnp.all(jnp.abs(gaps) < MAX_FLOAT32_ERROR * (1 + (own.max() - own) / target.size))
 
 
 def start_regression(source: Factor | Rows, prior: Prior, family: Family, like: Array) -> Start:
@@ -220,4 +233,6 @@ def start_regression(source: Factor | Rows, prior: Prior, family: Family, like: 
         Status.ILL_CONDITIONED: eps * jnp.abs(value) > MAX_DENSITY_ROUNDING,
     }
     span = jax.lax.stop_gradient(fit)
-    return Start(target, found, worst(status, verdict(checks)), Facts(data.n, span))
+    status = worst(status, verdict(checks))
+    single = _holds_in_float32(jax.lax.stop_gradient(target)) | ~is_usable(status)
+    return Start(target, found, status, Facts(data.n, span), single)

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.special
 
 from bayesjax.batching.arrays import Array, has_jax, namespace
+from bayesjax.batching.threads import elementwise
 
 MAX_ROOT_STEPS = 100
 
@@ -25,8 +26,7 @@ def library(*values: Any) -> Any:
 def guarded(fn: Callable[..., Array], *values: Any) -> Array:
     """An elementwise `fn` that gives NaN for NaN, without letting it into any gradient."""
     if not has_jax(values):
-        with np.errstate(all="ignore"):
-            return fn(*values)
+        return elementwise(np.errstate(all="ignore")(fn), *values)
     dtype = jnp.result_type(np.float32, *(v for v in values if isinstance(v, jax.Array)))
     arrays = jnp.broadcast_arrays(*(jnp.asarray(v, dtype) for v in values))
     missing = jnp.stack([jnp.isnan(a) for a in arrays]).any(0)

@@ -89,6 +89,7 @@ class Start:
     at_mode: Array  # False if there was no single mode, and the whitening is only a guess
     status: Array
     facts: Any  # what the result needs to know about the problem, whatever the route
+    single: Array = None  # whether float32 is precise enough for the log density
 
 
 def tile_for(cost: int) -> int:

@@ -24,6 +24,8 @@ from bayesjax.batching.pytree import settings, static, struct
 from bayesjax.model.rows import Rows, check_rows
 from bayesjax.model.status import Status, is_usable, warn_flagged
 from bayesjax.posterior.marginals import Joint, Marginal, Single
+from bayesjax.storage import archive
+from bayesjax.storage.atomic import PathLike
 
 
 @struct
@@ -87,6 +89,10 @@ class Batch:
         codes, counts = np.unique(np.asarray(self.status), return_counts=True)
         tally = "".join(f", {Status(c).label}={n}" for c, n in zip(codes, counts, strict=True))
         return f"{type(self).__name__}(shape={self.shape}{tally})"
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
+        archive.save(self, path)
 
     def _map(
         self, fn: Callable[..., Any], *args: Any, batch: Shape | None = None, work: int = 0
@@ -172,6 +178,17 @@ class Posterior(Batch):
         """The distribution of a new response at each row of `X_new`, `(..., m, k)`."""
         rows = self.check_new_rows(X_new, None, "X_new", weights, offset, trials)
         return self._predict(*rows)
+
+    def require_updatable(self) -> None:
+        raise ValueError(
+            f"A fit by {type(self.method).__name__} is an approximation that cannot take more "
+            "rows. Fit all the rows again; only an Exact fit can be updated."
+        )
+
+    def update(self, X: Any, y: Any, **options: Any) -> Self:
+        """Add rows, which only an exact posterior can."""
+        self.require_updatable()
+        raise NotImplementedError
 
     def retry(
         self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, trials: Any = None

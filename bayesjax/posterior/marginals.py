@@ -159,12 +159,13 @@ class StudentMarginal(Marginal):
 
     @property
     def sd(self) -> Array:
-        def sd(unit: Array, scale: Array, df: Array) -> Array:
-            if has_jax(unit) or np.any(df <= 2):
-                return inflate(unit * scale, df, 0.5)
-            return unit * inflate(scale, df, 0.5)
-
-        return guarded(sd, self.unit, self.scale, self._df)
+        if has_jax(self) or np.any(self._df <= 2):
+            return guarded(
+                lambda u, s, df: inflate(u * s, df, 0.5), self.unit, self.scale, self._df
+            )
+        # Where the problems share their units, NumPy is quicker going along the batch.
+        order = "F" if self.unit.strides[:1] == (0,) else "K"
+        return np.multiply(self.unit, inflate(self.scale, self._df, 0.5), order=order)  # type: ignore[call-overload]
 
     @property
     def _df(self) -> Array:

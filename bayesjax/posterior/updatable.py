@@ -51,7 +51,10 @@ class FactorPosterior(Posterior):
         """For one problem, and priors of one type."""
         raise NotImplementedError
 
-    def update(
+    def require_updatable(self) -> None:
+        """It is."""
+
+    def update(  # type: ignore[override]
         self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = 1.0
     ) -> Self:
         """Add rows; the result equals one fit on all of them.

@@ -11,7 +11,6 @@ from bayesjax.batching.arrays import flat_take, lift
 from bayesjax.model.rows import OPTIONAL, Rows
 from bayesjax.model.status import Status
 from bayesjax.report.named import Named, named
-from bayesjax.tables.formula.evaluate import inputs
 from bayesjax.tables.reading.columns import Columns
 from bayesjax.tables.reading.options import ReadOptions, read_options
 from bayesjax.tables.result import TableFit
@@ -60,11 +59,11 @@ def array_rows(whole: Named, X: Any, y: Any, given: dict[str, Any], where: np.nd
 def plain_table(fit: TableFit, data: Any, reading: dict[str, Any]) -> pa.Table:
     """The columns that a fit uses, with their types settled, so that a file is read only once."""
     layout, design = fit.layout, fit.layout.design
-    names = list(dict.fromkeys(layout.names(response=True)))
+    if design.formula.many:
+        raise ValueError("This needs a fit of one response; fit the one that you want by itself.")
+    names = layout.wanted(response=True)
     columns = Columns(data, names, read_options(reading), design.spellings() | fit.keys.keys)
-    nodes = [design.formula.response, *(node for _, node in layout.extras())]
-    read = [*design.inputs(), *(each for node in nodes for each in inputs(node))]
-    labelled = {*layout.by, *(name for name, as_labels in read if as_labels)}
+    labelled = {name for name, as_labels in layout.inputs(response=True) if as_labels}
 
     def column(name: str) -> pa.Array:
         if name in labelled:
@@ -100,7 +99,7 @@ def one_case(result: Any, data: Any, y: Any, group: Any, options: dict[str, Any]
         frame = plain_table(whole.table, data, options)
         rows, codes = table_rows(whole.table, frame)
         kept = used_rows(rows) & (codes == position)
-        frame, response = frame.filter(kept), str(whole.table.layout.design.formula.response)
+        frame, response = frame.filter(kept), str(whole.table.layout.design.formula.responses[0])
     if not kept.any():
         raise ValueError(f"The data have no complete row for {label or 'this problem'}.")
     return Case(whole, post, label, response, jax.tree.map(lambda a: a[kept], rows), frame)

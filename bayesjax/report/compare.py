@@ -14,7 +14,7 @@ from bayesjax.batching.keys import seeds
 from bayesjax.batching.progress import report, reporting
 from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import choose
-from bayesjax.fitting.groups import fit_groups
+from bayesjax.fitting.groups import GroupedRows, fit_groups
 from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.exact import Exact
 from bayesjax.model.population import Pooled
@@ -25,12 +25,12 @@ from bayesjax.report.case import extras_of
 from bayesjax.report.comparison import Comparison, Subject, Trial
 from bayesjax.report.named import array_terms, index_label, key_label
 from bayesjax.report.routes import LONG_NUTS, as_route, choose_routes, quietly, route_name, timed
-from bayesjax.tables.errors import InputError, counted, warn
-from bayesjax.tables.formula.design import Design
+from bayesjax.tables.errors import counted, warn
 from bayesjax.tables.formula.evaluate import Functions
+from bayesjax.tables.layout import Layout
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.reading.options import read_options
-from bayesjax.tables.rows import Layout, first_rows
+from bayesjax.tables.rows import first_rows
 
 MAX_PROBLEMS = 32
 
@@ -93,17 +93,10 @@ def compare_table(
     **reading: Any,
 ) -> Comparison:
     """`compare` for the groups of a table, with the arguments of `fit_table`."""
-    if not isinstance(formula, str):
-        raise TypeError("compare_table takes the formula first, as text, and then the data.")
-    keys = [] if by is None else [by] if isinstance(by, str) else list(by)
-    given = {"weights": weights, "offset": offset, "trials": trials}
-    roles = {role: name for role, name in given.items() if name is not None}
-    if not all(isinstance(name, str) for name in (*keys, *roles.values())):
-        raise InputError("by, weights, offset and trials take names of columns, not values.")
-    layout = Layout(Design(formula), list(dict.fromkeys(keys)), roles, dict(functions or {}))
+    layout = Layout.of(formula, by, functions, weights=weights, offset=offset, trials=trials)
     with showing_progress("Reading"):
         layout, rows = first_rows(layout, data, read_options(reading))
-    warn(rows.notes)
+    warn([*rows.notes, *rows.counts.notes])
     family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
     total = len(rows.groups)
     chosen = _sample(total, max_problems, key)
@@ -113,9 +106,9 @@ def compare_table(
     prior = flat_take(lift(prior, own, (total,)), (total,), chosen)
     kept, groups = np.isin(rows.codes, chosen), rows.groups.take(chosen)
     X, y, extras = jax.tree.map(lambda a: a[kept], (rows.X, rows.y, rows.extras))
-    codes = np.searchsorted(chosen, rows.codes[kept])
+    grouped = GroupedRows.of(X, y, np.searchsorted(chosen, rows.codes[kept]), len(chosen), **extras)
     model = {"terms": rows.terms, "prior": prior, "family": family, "dtype": dtype}
-    call = partial(fit_groups, X, y, codes, len(chosen), ids=groups.hashes(), **model, **extras)
+    call = partial(fit_groups, grouped, ids=groups.hashes(), **model)
     labels = list(map(key_label(groups), range(len(chosen))))
     subject = Subject(rows.terms, labels, groups.keys, total, formula, rows.library, "group")
     return _run(call, subject, family, prior, methods, reference, key)

@@ -1,8 +1,6 @@
 """What a comparison of routes found."""
 
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from bayesjax.posterior.approximate import SamplePosterior
 from bayesjax.report.accuracy import MEASURES, PERFECT_DRAWS, Scores
 from bayesjax.report.named import parameter_names
 from bayesjax.report.routes import Timed
+from bayesjax.storage.atomic import PathLike, write_text
 from bayesjax.tables.errors import counted
 from bayesjax.tables.reading.frames import to_frame
 from bayesjax.tables.summary import key_names, status_labels
@@ -148,11 +147,11 @@ class Comparison:
         errors = [trial.scores.by_problem()["wasserstein"] for trial in self.trials.values()]
         return int(np.nansum(errors, axis=0).argmax())
 
-    def report(self, path: str | os.PathLike) -> None:
+    def report(self, path: PathLike) -> None:
         """Write one HTML page that needs no other file and no network."""
         from bayesjax.report.comparison_page import comparison_page
 
-        Path(path).expanduser().write_text(comparison_page(self), encoding="utf-8")
+        write_text(path, comparison_page(self))
 
     def remarks(self) -> list[str]:
         noise = ", ".join(f"{name} {value:.3g}" for name, value in self.noise.items())

@@ -1,8 +1,6 @@
 """The page for a fit of a table."""
 
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,24 +14,27 @@ from bayesjax.report.plots import belief, groups, trace
 from bayesjax.report.plots.data import draw_check, draw_line, numeric_predictors
 from bayesjax.report.plots.style import NothingToPlot, plain
 from bayesjax.report.routes import route_name
+from bayesjax.storage.atomic import PathLike, write_text
 from bayesjax.tables.errors import counted
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.summary import summary_table
 
 MAX_FORESTS = 8
 MAX_LINES = 2
+# The command reads a table again, whole, for the plots of data only up to this length.
+MAX_ROWS = 5_000_000
 MAX_TABLE_ROWS = 60
 
 
 def write_report(
-    fit: TableFit, path: str | os.PathLike, data: Any = None, *, level: float = 0.95, **reading: Any
+    fit: TableFit, path: PathLike, data: Any = None, *, level: float = 0.95, **reading: Any
 ) -> None:
     """Write one HTML page about a table's fit, which needs no other file and no network.
 
     It has the statuses, a forest plot for each term, and the largest group in detail: its
     estimates and traces and, given the fitted `data`, its line, check and update.
     """
-    Path(path).expanduser().write_text(fit_page(fit, data, level, reading), encoding="utf-8")
+    write_text(path, fit_page(fit, data, level, reading))
 
 
 def fit_page(
@@ -107,7 +108,7 @@ def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> 
     if table.num_rows > MAX_TABLE_ROWS:
         text.append(f"These are the first {MAX_TABLE_ROWS} of {table.num_rows} terms.")
     figures = []
-    if data is not None:
+    if data is not None and not whole.table.layout.design.formula.many:
         case = one_case(whole.table, data, None, None, reading)
         lines = numeric_predictors(case)[:MAX_LINES]
         draws: list[Callable[[Any], object]] = [

@@ -12,6 +12,7 @@ from bayesjax.fitting.groups import predict_groups
 from bayesjax.model.status import Status, worst
 from bayesjax.posterior.marginals import tail_probability
 from bayesjax.tables.errors import counted, warn
+from bayesjax.tables.reading.chunks import whole_table
 from bayesjax.tables.reading.frames import to_frame
 from bayesjax.tables.reading.options import read_options
 from bayesjax.tables.result import TableFit
@@ -66,6 +67,9 @@ class ModelComparison:
         every formula that has any probability can predict it.
         """
         tail, options, parts = tail_probability(level), read_options(reading), []
+        data = whole_table(
+            data, [n for f in self.fits.values() for n in f.layout.wanted(False)], options
+        )
         for fit, probability in zip(self.fits.values(), self.probability.T, strict=True):
             rows = later_rows(fit.layout, fit.keys, data, options, response=False)
             codes = rows.codes_among(fit.keys)

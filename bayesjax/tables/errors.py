@@ -2,7 +2,11 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_row_namer: ContextVar[Callable[[int], str] | None] = ContextVar("row_namer", default=None)
 
 
 class InputError(ValueError):
@@ -17,6 +21,21 @@ def warn(notes: Sequence[str]) -> None:
     """Give one warning for all the notes, attributed to whoever called our caller."""
     if notes:
         warnings.warn("\n".join(notes), DataWarning, stacklevel=3)
+
+
+@contextmanager
+def naming_rows(namer: Callable[[int], str]) -> Iterator[None]:
+    """Inside the block, messages name rows by `namer`, which knows their file and place in it."""
+    token = _row_namer.set(namer)
+    try:
+        yield
+    finally:
+        _row_namer.reset(token)
+
+
+def row_name(index: int) -> str:
+    namer = _row_namer.get()
+    return f"row {index + 1:,}" if namer is None else namer(index)
 
 
 def quoted(value: object, width: int = 60) -> str:

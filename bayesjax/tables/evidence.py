@@ -10,13 +10,15 @@ from bayesjax.batching.ragged import Groups
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.hypotheses import bayes_rule
 from bayesjax.model.conjugate import Conjugate, Jeffreys, Zellner
+from bayesjax.model.status import warn_flagged
 from bayesjax.tables.averaging import ModelComparison
 from bayesjax.tables.errors import InputError, counted, quoted, warn
-from bayesjax.tables.formula.design import Design
 from bayesjax.tables.formula.evaluate import Functions
+from bayesjax.tables.layout import Layout
+from bayesjax.tables.reading.chunks import whole_table
 from bayesjax.tables.reading.options import read_options
 from bayesjax.tables.result import TableFit
-from bayesjax.tables.rows import Layout, Rows, first_rows
+from bayesjax.tables.rows import Rows, first_rows
 
 
 def compare_models(
@@ -35,7 +37,7 @@ def compare_models(
 
     The family is Gaussian, and `prior` is `Zellner()` unless it is a `Conjugate`. `model_prior`
     has a weight for each formula; they are equal by default. The rest is as for `fit_table`. A row
-    that any formula cannot use is left out of all, since evidences of different data do not compare.
+    that any formula cannot use is left out of all: evidences of different data do not compare.
 
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]}
     >>> compare_models(["y ~ 1", "y ~ x"], data).probability.round(2)
@@ -49,17 +51,19 @@ def compare_models(
     model_prior = np.ones(len(formulas)) if model_prior is None else model_prior
     if np.shape(model_prior)[-1:] != (len(formulas),):
         raise InputError(f"model_prior needs one weight for each of the {len(formulas)} formulas.")
-    keys = [] if by is None else [by] if isinstance(by, str) else list(dict.fromkeys(by))
-    roles = {role: name for role, name in (("weights", weights), ("offset", offset)) if name}
-    layouts = (Layout(Design(formula), keys, roles, dict(functions or {})) for formula in formulas)
-    read = [first_rows(layout, data, read_options(reading)) for layout in layouts]
+    layouts = [Layout.of(each, by, functions, weights=weights, offset=offset) for each in formulas]
+    if any(layout.design.formula.many for layout in layouts):
+        raise InputError("compare_models takes formulas of one response.")
+    options = read_options(reading)
+    table = whole_table(data, [name for each in layouts for name in each.wanted(True)], options)
+    read = [first_rows(layout, table, options) for layout in layouts]
     _check_comparable(read, prior)
 
     shared = np.logical_and.reduce([rows.complete for _, rows in read])
     if not shared.any():
         raise InputError("No row has a value in every column that the formulas use.")
     left_out = int(np.count_nonzero(~shared))
-    notes = [note for _, rows in read for note in rows.notes if note != str(rows.counts)]
+    notes = [note for _, rows in read for note in rows.notes]
     if left_out:
         notes.append(f"Left out {counted(left_out, 'row')} from every formula, for missing values.")
     warn(list(dict.fromkeys(notes)))
@@ -67,8 +71,8 @@ def compare_models(
     fits, scores = {}, []
     for layout, rows in read:
         codes, groups = np.where(shared, rows.codes, -1), rows.groups
-        names = {"terms": rows.terms, "describe": groups.describe}
-        post = fit_groups(rows.X, rows.y, codes, len(groups), prior=prior, **names, **rows.extras)
+        post = fit_groups(replace(rows, codes=codes).grouped(), terms=rows.terms, prior=prior)
+        warn_flagged(post.status, groups.describe)
         counts = replace(rows.counts, left_out=left_out)
         fits[layout.design.text] = TableFit(post, rows.terms, counts, layout, groups, rows.library)
         scores.append(_leave_one_out(post, rows, codes))

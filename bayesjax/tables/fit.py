@@ -3,14 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bayesjax.batching.arrays import working_dtype
+from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
-from bayesjax.tables.errors import InputError, warn
-from bayesjax.tables.formula.design import Design
+from bayesjax.model.families import Gaussian
+from bayesjax.model.population import Pooled
+from bayesjax.model.status import warn_flagged
+from bayesjax.storage.atomic import PathLike
+from bayesjax.tables.errors import warn
 from bayesjax.tables.formula.evaluate import Functions
+from bayesjax.tables.layout import Layout
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.reading.options import read_options
+from bayesjax.tables.reading.source import Source
 from bayesjax.tables.result import TableFit
-from bayesjax.tables.rows import Layout, first_rows
+from bayesjax.tables.rows import first_rows
+from bayesjax.tables.streaming.cluster import Cluster
+from bayesjax.tables.streaming.opening import opened
+from bayesjax.tables.streaming.reduction import Summary, collect_table, reduce_table
+from bayesjax.tables.streaming.spreading import fit_on_workers
+from bayesjax.tables.streaming.survey import survey
 
 
 def fit_table(
@@ -27,19 +39,22 @@ def fit_table(
     key: Any = None,
     dtype: Any = None,
     functions: Functions | None = None,
+    checkpoint: PathLike | None = None,
+    scheduler: Any = None,
     **reading: Any,
 ) -> TableFit:
     """Fit one regression for each group of a table.
 
     Args:
         formula: such as `"y ~ x + log(z) + kind"`.
-        data: a pandas, Polars or Arrow table, a dict of columns, or the path of a CSV, TSV,
-            Parquet or xlsx file.
+        data: a pandas, Polars, Arrow or Dask table, a dict of columns, or the path of a CSV, TSV,
+            Parquet or xlsx file, a glob or a folder. Large files are read in chunks.
         by: the column or columns whose values name the groups; None for one regression.
-        prior, family, method, key, dtype: as for `bayesjax.fit`. A prior's values may be dicts by
-            term name.
+        prior, family, method, key, dtype, checkpoint: as for `bayesjax.fit`. A prior's values may
+            be dicts by term name.
         weights, offset, trials: names of columns, which later tables must have too.
         functions: more functions for the formula, by name. Each takes and gives NumPy arrays.
+        scheduler: a Dask client or its scheduler's address, whose workers read and fit the data.
         reading: `encoding`, `separator`, `decimal`, `date_format`, `missing`, `similar`, `sheet`.
 
     A table or formula that cannot be used raises `InputError`. Rows with a missing value are left
@@ -49,31 +64,30 @@ def fit_table(
     >>> fit_table("y ~ x", data).summary()["mean"].round(4).tolist()[:2]
     [1.2857, 0.8857]
     """
-    if not isinstance(formula, str):
-        raise TypeError("fit_table takes the formula first, as text, and then the data.")
-    keys = [] if by is None else [by] if isinstance(by, str) else list(by)
-    given = {"weights": weights, "offset": offset, "trials": trials}
-    roles = {role: name for role, name in given.items() if name is not None}
-    if not all(isinstance(name, str) for name in (*keys, *roles.values())):
-        raise InputError("by, weights, offset and trials take names of columns, not values.")
-    layout = Layout(Design(formula), list(dict.fromkeys(keys)), roles, dict(functions or {}))
-    with showing_progress("Reading"):
-        layout, rows = first_rows(layout, data, read_options(reading))
-    warn(rows.notes)
-    with showing_progress("Fitting"):
-        posterior = fit_groups(
-            rows.X,
-            rows.y,
-            rows.codes,
-            len(rows.groups),
-            terms=rows.terms,
-            describe=rows.groups.describe,
-            ids=rows.groups.hashes,
-            prior=prior,
-            family=family,
-            method=method,
-            key=key,
-            dtype=dtype,
-            **rows.extras,
-        )
-    return TableFit(posterior, rows.terms, rows.counts, layout, rows.groups, rows.library)
+    layout = Layout.of(formula, by, functions, weights=weights, offset=offset, trials=trials)
+    options, uses = read_options(reading), frozenset(role for role, _ in layout.extras())
+    family, prior, method = choose(family, prior, method, uses)
+    model = {"prior": prior, "family": family, "method": method, "key": key, "dtype": dtype}
+    wanted, posterior = layout.wanted(response=True), None
+    with showing_progress("Reading"), opened(data, wanted, options, scheduler) as table:
+        if isinstance(table, Source):
+            layout, rows = first_rows(layout, table, options)
+            read = Summary.of(rows, rows.grouped())
+        else:
+            reader = survey(layout, table, options)
+            layout = reader.layout
+            if isinstance(family, Gaussian):
+                read = reduce_table(table, reader, working_dtype(dtype))
+            elif isinstance(table, Cluster) and not isinstance(prior, Pooled):
+                read = fit_on_workers(table, reader, model, checkpoint)
+                posterior = read.data
+            else:
+                read = collect_table(table, reader)
+            read.counts.require_some()
+    warn([*read.notes, *read.counts.notes])
+    if posterior is None:
+        with showing_progress("Fitting"):
+            names = {"terms": read.terms, "ids": read.groups.hashes}
+            posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
+    warn_flagged(posterior.status, read.groups.describe)
+    return TableFit(posterior, read.terms, read.counts, layout, read.groups, read.library)

@@ -35,7 +35,10 @@ class Groups:
 
     def find(self, other: "Groups") -> np.ndarray:
         """Where each of the other's groups is among these, or -1."""
-        return pc.index_in(other._identity, self._identity).fill_null(-1).to_numpy()
+        own, theirs = list(self.keys.values()), list(other.keys.values())
+        whole_numbers = len(own) == 1 and own[0].type == theirs[0].type == pa.int64()
+        pair = (theirs[0], own[0]) if whole_numbers else (other._identity, self._identity)
+        return pc.index_in(*pair).fill_null(-1).to_numpy()
 
     def position(self, key: Any) -> int:
         """Where one key is, or -1. A key of several columns is a tuple."""
@@ -48,20 +51,18 @@ class Groups:
     def take(self, indices: np.ndarray) -> "Groups":
         return Groups({name: values.take(indices) for name, values in self.keys.items()})
 
-    def extended(self, other: "Groups") -> "Groups":
-        """These groups, and then those that only the other has. Keys of two types become text."""
-        unseen = np.flatnonzero(self.find(other) < 0)
+    def union(self, other: "Groups") -> tuple["Groups", np.ndarray]:
+        """These groups and then those that only the other has, with where the other's are."""
+        where = self.find(other).copy()
+        unseen = np.flatnonzero(where < 0)
         if not len(unseen):
-            return self
-        new, keys = other.take(unseen), {}
-        for name, values in self.keys.items():
-            pair = [values, new.keys[name]]
-            same_type = pair[0].type == pair[1].type
-            keys[name] = pa.concat_arrays(pair if same_type else [as_text(each) for each in pair])
-        return Groups(keys)
+            return self, where
+        where[unseen] = len(self) + np.arange(len(unseen))
+        pairs = {n: of_one_type(v, other.keys[n].take(unseen)) for n, v in self.keys.items()}
+        return Groups({name: pa.concat_arrays(pair) for name, pair in pairs.items()}), where
 
     def order(self) -> np.ndarray:
-        return sort_order(list(self.keys.values()))
+        return sort_order(list(self.keys.values())) if self.keys else np.zeros(1, np.intp)
 
     def describe(self, index: int) -> str:
         named = (f"{name}={quoted(values[int(index)])}" for name, values in self.keys.items())
@@ -78,6 +79,11 @@ class Groups:
         sums = np.zeros(len(data) + 1, np.uint64)
         np.cumsum(_mix((places.astype(np.uint64) << np.uint64(8)) + data), out=sums[1:])
         return _mix(sums[offsets[1:]] - sums[offsets[:-1]])
+
+
+def of_one_type(a: pa.Array, b: pa.Array) -> list[pa.Array]:
+    """Values of two types become text."""
+    return [a, b] if a.type == b.type else [as_text(a), as_text(b)]
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

@@ -4,18 +4,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 import pyarrow as pa
 
 from bayesjax.fitting.groups import predict_groups, update_groups
-from bayesjax.model.status import Status
+from bayesjax.model.reduce import merge_groups
+from bayesjax.model.status import Status, warn_flagged
+from bayesjax.storage import archive
+from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.records import UNSAVED
 from bayesjax.tables.errors import InputError, counted, warn
 from bayesjax.tables.formula.contrast import contrast_weights
 from bayesjax.tables.groups import Groups
+from bayesjax.tables.layout import Layout
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.reading.frames import to_frame
-from bayesjax.tables.reading.options import read_options
-from bayesjax.tables.rows import Layout, RowCounts, later_rows
+from bayesjax.tables.reading.options import ReadOptions, read_options
+from bayesjax.tables.rows import RowCounts, later_rows
+from bayesjax.tables.streaming.opening import opened
+from bayesjax.tables.streaming.reduction import Reader, reduce_table
 from bayesjax.tables.summary import long_table, status_labels, summary_table
 
 Contrast = str | Mapping[str, float]
@@ -49,7 +57,10 @@ class TableFit:
         The columns are the `by` columns, `term`, `mean`, `sd`, `lower`, `upper`, `p_positive`,
         `n`, `status`, and any diagnostics of the route.
         """
-        return to_frame(summary_table(self.posterior, self.keys, self.terms, level), self.library)
+        return to_frame(self.summary_table(level), self.library)
+
+    def summary_table(self, level: float) -> pa.Table:
+        return summary_table(self.posterior, self.keys, self.terms, level)
 
     def contrast(self, *contrasts: Contrast, level: float = 0.95) -> Any:
         """`summary` for sums of terms, each as `"a - 2 * b"` or `{"a": 1, "b": -2}`."""
@@ -67,33 +78,45 @@ class TableFit:
         Rows of unknown groups, and rows with a missing value, are NaN with a status. A category
         that the fit never saw raises `InputError`.
         """
+        return to_frame(*self.predictions(data, level, read_options(reading)))
+
+    def predictions(
+        self, data: Any, level: float, options: ReadOptions
+    ) -> tuple[pa.Table, str, Any]:
+        """`predict` as an Arrow table, with the library and the index of `data`."""
         with showing_progress("Predicting"):
-            rows = later_rows(self.layout, self.keys, data, read_options(reading), response=False)
+            rows = later_rows(self.layout, self.keys, data, options, response=False)
             codes = rows.codes_among(self.keys)
             columns = predict_groups(self.posterior, rows.X, codes, level, **rows.extras)
         warn(rows.notes)
         status = np.where(rows.complete, columns["status"], np.int32(Status.MISSING_INPUT))
         table = pa.table(columns | {"status": status_labels(status)})
-        return to_frame(table, rows.library, rows.index)
+        formula = self.layout.design.formula
+        if formula.many:
+            names = pa.array(list(map(str, formula.responses)), pa.large_string())
+            table = table.add_column(0, "response", names.take(np.arange(len(codes)) % len(names)))
+        return table, rows.library, rows.index
 
-    def update(self, data: Any, **reading: Any) -> "TableFit":
+    def update(self, data: Any, *, scheduler: Any = None, **reading: Any) -> "TableFit":
         """A new fit of the earlier rows and these. They may bring new groups, but no new levels."""
+        self.posterior.require_updatable()
+        options, layout, dtype = read_options(reading), self.layout, self.posterior.dtype
         with showing_progress("Updating"):
-            rows = later_rows(self.layout, self.keys, data, read_options(reading), response=True)
-            keys = self.keys.extended(rows.groups)
-            codes = rows.codes_among(keys)
-            warn(rows.notes)
-            posterior = update_groups(
-                self.posterior,
-                rows.X,
-                rows.y,
-                codes,
-                len(keys),
-                describe=keys.describe,
-                **rows.extras,
-            )
-        fit = replace(self, posterior=posterior, keys=keys, rows=self.rows + rows.counts)
+            with opened(data, layout.wanted(response=True), options, scheduler) as table:
+                new = reduce_table(table, Reader(layout, options, self.keys.keys), dtype)
+            warn([*new.notes, *new.counts.notes])
+            keys, where = self.keys.union(new.groups)
+            nothing = jax.tree.map(lambda a: a[:0], new.data.factor)
+            factor = merge_groups(nothing, new.data.factor, where, len(keys))
+            posterior = update_groups(self.posterior, factor)
+        warn_flagged(posterior.status, keys.describe)
+        fit = replace(self, posterior=posterior, keys=keys, rows=self.rows + new.counts)
         return fit if len(keys) == len(self) else fit._take(keys.order())
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
+        functions = dict.fromkeys(self.layout.functions, UNSAVED)
+        archive.save(replace(self, layout=replace(self.layout, functions=functions)), path)
 
     def to_arviz(self, data: Any = None, **options: Any) -> Any:
         """The draws for ArviZ; given the fitted table, with its pointwise log likelihood.
@@ -111,7 +134,9 @@ class TableFit:
         """One group, by its key: a tuple if there are several `by` columns."""
         position = self.keys.position(key)
         if position < 0:
-            raise KeyError(f"No group has {self.layout.by} equal to {key!r}; see `fit.groups`.")
+            raise KeyError(
+                f"No group has {list(self.keys.keys)} equal to {key!r}; see `fit.groups`."
+            )
         return GroupFit(self._take(np.array([position])))
 
     def __contains__(self, key: Any) -> bool:
@@ -150,8 +175,8 @@ class GroupFit:
 
     def predict(self, data: Any, level: float = 0.95, **reading: Any) -> Any:
         """Predict every row by this group's posterior. `data` needs no `by` column."""
-        ungrouped = replace(self._alone, layout=replace(self._alone.layout, by=[]), keys=Groups({}))
-        return ungrouped.predict(data, level, **reading)
+        layout = self._alone.layout.for_one_group()
+        return replace(self._alone, layout=layout, keys=Groups({})).predict(data, level, **reading)
 
     def __repr__(self) -> str:
         return f"GroupFit({self._alone.keys.describe(0)}, n={self.n}, {self.status.label})"

@@ -2,44 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from bayesjax.tables.errors import InputError, counted, quoted
-from bayesjax.tables.formula.categories import is_category
+from bayesjax.fitting.groups import GroupedRows
+from bayesjax.tables.errors import InputError, counted, naming_rows, quoted, row_name
 from bayesjax.tables.formula.design import Design
-from bayesjax.tables.formula.evaluate import Evaluator, Functions, inputs
-from bayesjax.tables.formula.syntax import Node, parse
-from bayesjax.tables.formula.terms import column_names
+from bayesjax.tables.formula.evaluate import Evaluator, inputs
+from bayesjax.tables.formula.syntax import Node
 from bayesjax.tables.groups import Groups, group_rows
+from bayesjax.tables.layout import Layout
 from bayesjax.tables.reading.columns import Columns
 from bayesjax.tables.reading.options import ReadOptions
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The part that each column plays.
-
-    Attributes:
-        roles: the column of each of "weights", "offset" and "trials" that is in use.
-        functions: the caller's own, by name; the only part that is not plain data.
-    """
-
-    design: Design
-    by: list[str]
-    roles: dict[str, str]
-    functions: Functions = field(default_factory=dict)
-
-    def extras(self) -> list[tuple[str, Node]]:
-        named = [(role, Node("name", name)) for role, name in self.roles.items()]
-        return [*named, *(("offset", node) for node in self.design.formula.offsets)]
-
-    def names(self, response: bool) -> list[str]:
-        formula = self.design.formula
-        nodes = [*formula.factors, *(node for _, node in self.extras())]
-        return [*column_names([formula.response, *nodes] if response else nodes), *self.by]
 
 
 @dataclass(frozen=True)
@@ -54,6 +31,14 @@ class RowCounts:
         missing = dict(Counter(self.missing) + Counter(other.missing))
         return RowCounts(self.read + other.read, self.left_out + other.left_out, missing)
 
+    def require_some(self) -> None:
+        if self.left_out == self.read:
+            raise InputError(f"No row can be fitted. {self}")
+
+    @property
+    def notes(self) -> list[str]:
+        return [str(self)] * (self.left_out > 0)
+
     def __str__(self) -> str:
         causes = ", ".join(f"{count:,} in {quoted(name)}" for name, count in self.missing.items())
         total = counted(self.read, "row")
@@ -62,7 +47,10 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class Rows:
-    """A table as arrays. `codes` is -1 where a key is missing; `y` is empty when predicting."""
+    """A table as arrays. `codes` is -1 where a key is missing; `y` is empty when predicting.
+
+    With several responses, each row of the table comes once for each of them.
+    """
 
     X: np.ndarray
     y: np.ndarray
@@ -80,61 +68,87 @@ class Rows:
         """Each row's place among another table's groups, or -1."""
         return np.append(groups.find(self.groups), np.int32(-1))[self.codes]
 
+    def grouped(self, among: Groups | None = None) -> GroupedRows:
+        """For the engine, in the table's own groups or in those of another."""
+        if among is None:
+            return GroupedRows.of(self.X, self.y, self.codes, len(self.groups), **self.extras)
+        return GroupedRows.of(self.X, self.y, self.codes_among(among), len(among), **self.extras)
+
 
 def first_rows(layout: Layout, data: Any, options: ReadOptions) -> tuple[Layout, Rows]:
     """Read the table that a fit starts from, and learn the formula's state from it."""
-    columns = Columns(data, layout.names(response=True), options)
-    if not columns.rows:
-        raise InputError("The table has a header but no rows.")
-    others = []
-    if Node("name", ".") in parse(layout.design.text).walk():
-        taken = [*column_names([layout.design.formula.response]), *layout.by]
-        taken += column_names(node for _, node in layout.extras())
-        used = {columns.source.position(name) for name in taken}
-        others = [name for i, name in enumerate(columns.source.names) if name and i not in used]
-    design = Design(layout.design.text, others)
-    design.levels.update({str(f): [] for f in design.formula.factors if is_category(f, columns)})
-    layout = replace(layout, design=design)
-    return layout, _arrays(layout, columns, response=True, fitting=True)
+    columns = Columns(data, layout.wanted(response=True), options)
+    with naming_rows(columns.source.row_name):
+        layout = layout.settled(columns)
+        return layout, arrays(layout, columns, response=True, fitting=True)
 
 
 def later_rows(
     layout: Layout, groups: Groups, data: Any, options: ReadOptions, *, response: bool
 ) -> Rows:
     """Read another table by what was learnt from the first, whose groups are given."""
-    columns = Columns(
-        data, layout.names(response), options, layout.design.spellings() | groups.keys
-    )
-    return _arrays(layout, columns, response=response, fitting=False)
+    spellings = layout.design.spellings() | groups.keys
+    columns = Columns(data, layout.wanted(response), options, spellings)
+    with naming_rows(columns.source.row_name):
+        return arrays(layout, columns, response=response, fitting=False)
 
 
-def _arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -> Rows:
-    design = layout.design
-    targets = [("response", design.formula.response)] * response + layout.extras()
-    read = [*(each for _, node in targets for each in inputs(node)), *design.inputs()]
-    complete, missing = _complete_rows(columns, [*read, *((name, True) for name in layout.by)])
+def evaluator_for(
+    layout: Layout, columns: Columns, *, response: bool, fitting: bool
+) -> tuple[Evaluator, RowCounts]:
+    """What works out the formula on the rows that have no missing value."""
+    read = layout.inputs(response)
+    complete, missing = _complete_rows(columns, read)
     counts = RowCounts(columns.rows, columns.rows - int(np.count_nonzero(complete)), missing)
-    if fitting and not complete.any():
-        raise InputError(f"No row can be fitted. {counts}")
-    _check_kinds(design, columns, [name for name, as_labels in read if not as_labels])
+    if fitting:
+        counts.require_some()
+    _check_kinds(layout.design, columns, [name for name, as_labels in read if not as_labels])
+    return Evaluator(columns, complete, layout.design.learnt, layout.functions, fitting), counts
 
+
+def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -> Rows:
+    evaluator, counts = evaluator_for(layout, columns, response=response, fitting=fitting)
+    formula, complete = layout.design.formula, evaluator.complete
     groups, codes = group_rows(columns, layout.by)
-    evaluator = Evaluator(columns, complete, design.learnt, layout.functions, fitting)
-    X, terms = design.matrix(evaluator, len(groups))
+    X, terms = layout.design.matrix(evaluator, len(groups))
     notes = _mark_undefined(X, terms, complete)
     if counts.left_out:
         X[np.flatnonzero(~complete)] = np.nan
-    vectors: dict[str, np.ndarray] = {}
-    for role, node in targets:
+
+    def column(node: Node) -> np.ndarray:
         values = evaluator.column(node)
         if node.kind != "name":
-            values = values.copy()
-            notes += _mark_undefined(values[:, None], [str(node)], complete)
-        vectors[role] = vectors[role] + values if role in vectors else values
-    notes = [*columns.notes, *[str(counts)] * (response and counts.left_out > 0), *notes]
-    y, source = vectors.pop("response", np.empty(0)), columns.source
-    return Rows(
-        X, y, vectors, terms, groups, codes, complete, counts, source.library, source.index, notes
+            values, known = values.copy(), _complete_rows(columns, inputs(node))[0]
+            notes.extend(_mark_undefined(values[:, None], [str(node)], complete & known))
+        return values
+
+    extras: dict[str, np.ndarray] = {}
+    for role, node in layout.extras():
+        extras[role] = extras[role] + column(node) if role in extras else column(node)
+    responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
+    y = np.column_stack(responses).ravel() if formula.many else responses[0]
+    if formula.many and (gaps := np.count_nonzero(np.isnan(y))):
+        notes.append(f"Left out {counted(gaps, 'missing response')}, each from its own regression.")
+    source, notes = columns.source, [*columns.notes, *notes]
+    rows = Rows(
+        X, y, extras, terms, groups, codes, complete, counts, source.library, source.index, notes
+    )
+    return _for_each_response(rows, layout) if formula.many else rows
+
+
+def _for_each_response(rows: Rows, layout: Layout) -> Rows:
+    names = pa.array(list(map(str, layout.design.formula.responses)), pa.large_string())
+    row = np.repeat(np.arange(len(rows.codes)), len(names))
+    group, own = np.divmod(np.arange(len(rows.groups) * len(names)), len(names))
+    codes = rows.codes[:, None].astype(np.int64) * len(names) + np.arange(len(names))
+    return replace(
+        rows,
+        X=rows.X[row],
+        extras={role: values[row] for role, values in rows.extras.items()},
+        groups=Groups(rows.groups.take(group).keys | {layout.response_key: names.take(own)}),
+        codes=np.maximum(codes.ravel(), -1),
+        complete=rows.complete[row],
+        index=None if rows.index is None else rows.index[row],
     )
 
 
@@ -176,6 +190,6 @@ def _mark_undefined(values: np.ndarray, names: list[str], complete: np.ndarray) 
             values[rows, j] = np.inf
             notes.append(
                 f"{quoted(names[j])} is infinite or undefined on {counted(len(rows), 'row')}, "
-                f"first on row {rows[0] + 1:,}. Remove such rows, or change the formula."
+                f"first on {row_name(rows[0])}. Remove such rows, or change the formula."
             )
     return notes[:3]

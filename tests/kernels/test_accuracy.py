@@ -1,4 +1,4 @@
-"""Both reductions against 60-digit arithmetic, from easy problems to nearly impossible ones.
+"""Each reduction against 60-digit arithmetic, from easy problems to nearly impossible ones.
 
 The bounds are those of a backward-stable method (Higham, Accuracy and Stability of Numerical
 Algorithms, theorem 20.1). A shortcut through X'X may lose digits only up to `FLOOR`.
@@ -14,7 +14,14 @@ mpmath = pytest.importorskip("mpmath")
 hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies
 
-pytestmark = pytest.mark.usefixtures("reducer")
+
+@pytest.fixture(autouse=True, params=["jax", "general", "plain"])
+def every_path(request, monkeypatch):
+    """JAX's reduction, Numba's general one, and Numba's for large batches with no weights."""
+    monkeypatch.setattr("bayesjax.kernels.MIN_ELEMENTS", 2**62 * (request.param == "jax"))
+    if request.param == "plain":
+        monkeypatch.setattr("bayesjax.kernels.dense.MIN_PROBLEMS", 0)
+
 
 N, K = 24, 4
 EPS = np.finfo(float).eps
@@ -30,7 +37,7 @@ def problem(seed, log_condition, log_noise, shift=0.0):
     if shift:
         X = np.column_stack([np.ones(N), X[:, 1:] + shift])
     y = X @ rng.normal(size=K) + 10**log_noise * rng.normal(size=N)
-    return X * 10 ** rng.uniform(-3, 3, K), y
+    return X * np.append(1, 10 ** rng.uniform(-3, 3, K - 1)), y
 
 
 def precise(X, y):
@@ -94,3 +101,17 @@ def test_with_one_row_far_from_the_rest(seed, row, log_distance):
     X, y = problem(seed, 1, 0, shift=1)
     X[row, 1] *= 10**log_distance
     assert_as_good_as_qr(X, y)
+
+
+@pytest.mark.parametrize("k", [1, 4, 6, 12])
+def test_a_plain_batch_of_every_sort_against_lapack(k):
+    """More problems than one vector's worth, of which some must leave the quick path."""
+    rng = np.random.default_rng(k)
+    X, y = rng.normal(size=(150, N, k)), rng.normal(size=(150, N))
+    X[:100, :, 0], X[50:100, :, 1:] = 1, X[50:100, :, 1:] + 1e4
+    X[0, 5, 0], y[1, 3], y[2] = 2, np.nan, X[2].sum(1) + 1e-7 * y[2]
+    fit = bj.ols(X, y)
+    for i, used in enumerate(~np.isnan(y)):
+        coef, (rss,) = np.linalg.lstsq(X[i, used], y[i, used], rcond=0)[:2]
+        np.testing.assert_allclose(fit.coef[i], coef, rtol=1e-7)
+        np.testing.assert_allclose(fit.rss[i], rss, rtol=1e-6)

@@ -171,3 +171,20 @@ def test_a_posterior_is_a_scan_carry_that_starts_flagged():
     assert_array_equal(counts[:, 0], np.arange(1, N))
     for i in range(B):
         dense.assert_matches(post[i], dense.jeffreys(X[i], y[i], np.ones(N)))
+
+
+@pytest.mark.parametrize("rows", [2, 12])
+def test_derivatives_through_a_shared_design_under_vmap(rows, x64):
+    X, y, _ = regressions()
+    design, y = X[0, :rows], y[:, :rows]
+
+    def sds(tilt):
+        return bj.fit(
+            design * (1 + tilt * X[1, :rows]), y + tilt * y**2, bj.Conjugate(0, 1, 3, 1)
+        ).coef.sd
+
+    tilts = np.array([0.0, 0.1, 0.2, 0.3])
+    values, slopes = jax.jvp(jax.jit(jax.vmap(sds)), (tilts,), (np.ones(4),))
+    assert_allclose(values, [sds(t) for t in tilts], rtol=1e-12)
+    assert_allclose(slopes, [(sds(t + 1e-6) - sds(t - 1e-6)) / 2e-6 for t in tilts], atol=1e-7)
+    assert_allclose(jax.grad(lambda t: sds(t).sum())(0.1), slopes[1].sum(), rtol=1e-9)

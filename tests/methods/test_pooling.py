@@ -1,4 +1,4 @@
-"""Priors learnt from the batch. The full coverage study is `python -m benchmarks pooled-gaussian`."""
+"""Priors learnt from the batch. Coverage in full is `python -m benchmarks pooled-gaussian`."""
 
 import jax
 import numpy as np

@@ -1,4 +1,4 @@
-"""The exact route under `Independent`, against closed forms, dense algebra and certified moments."""
+"""The exact route under `Independent`, against closed forms, dense algebra and known moments."""
 
 import json
 

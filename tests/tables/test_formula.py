@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesjax as bj
 from bayesjax.tables.formula.design import Design
+from bayesjax.tables.layout import Layout
 from bayesjax.tables.reading.options import ReadOptions
-from bayesjax.tables.rows import Layout, first_rows, later_rows
+from bayesjax.tables.rows import first_rows, later_rows
 
 
 def build(formula, data, by=(), **functions):
@@ -186,7 +187,7 @@ def test_a_long_formula():
         ("sales ~ price / 10", r"write I\(price / 10\)"),
         ("sales ~ . - prise", "no term 'prise' to remove. Did you mean 'price'"),
         ("sales ~ 0", "no terms"),
-        ("sales + units ~ price", "one response"),
+        ("sales + units ~ price", "cbind"),
         ("kind ~ price", r"'kind', row 1: 'blue' is not a number.*I\(kind == 'blue'\)"),
         ("I(kind == 'Red') ~ price", "has no 'Red'"),
         ("sales ~ C(kind, ref='pink')", "has no 'pink'"),

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import digamma, expit, logit
 
 from bayesjax.batching.arrays import Array, is_traced
+from bayesjax.batching.pytree import settings
 from bayesjax.methods.pooling.hyperposterior import draw_parameters
 from bayesjax.model.beta import log_pmf
 
@@ -21,7 +22,15 @@ def _shapes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return 1 / (expit(-m) * spread**2), 1 / (expit(m) * spread**2)
 
 
-def learn_beta(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]:
+@settings
+class LearntBeta:
+    """Marks a posterior whose prior is pooled, and learns it again after an update."""
+
+    def __call__(self, successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]:
+        return _learn(successes, trials)
+
+
+def _learn(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]:
     """Draws of a and b from their posterior, given the summed evidence of screened counts."""
     if is_traced(successes, trials):
         raise ValueError("Pooled learns from the whole batch, so call it outside jit and vmap")
@@ -29,7 +38,7 @@ def learn_beta(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]
     s, n = s[n > 0], n[n > 0]
     if len(n) < 2:
         raise ValueError(
-            f"Pooled needs at least 2 problems with valid trials, not {len(n)}; give a and b instead"
+            f"Pooled needs 2 or more problems with valid trials, not {len(n)}; give a and b"
         )
 
     def evaluate(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

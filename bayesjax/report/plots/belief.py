@@ -1,6 +1,8 @@
 """Prior, likelihood and posterior on one pair of axes."""
 
 from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -93,7 +95,7 @@ def draw_update(case: Case, ax: Any, j: int) -> Any:
     bounded = np.isfinite(own).all()
     if bounded:
         reach = 3 * np.ptp(ends)  # a far wider likelihood would squeeze the posterior to a spike
-        ends = np.append(ends, own if np.ptp(own) < reach else ends + [-reach, reach])
+        ends = np.append(ends, own if np.ptp(own) < reach else ends + np.array([-reach, reach]))
     grid = np.linspace(ends.min() - np.ptp(ends) / 10, ends.max() + np.ptp(ends) / 10, 2 * POINTS)
     prior, likelihood = _prior(case, j), density(alone, j, grid) if bounded else None
     _draw(ax, grid, prior and prior(grid), likelihood, density(post, j, grid))
@@ -114,8 +116,9 @@ def _prior(case: Case, j: int) -> Density | None:
     if isinstance(prior, Independent):
         for stacked, columns in zip(prior.coef, prior.columns or (), strict=True):
             if j in columns:
-                own = jax.tree.map(lambda a, at=columns.index(j): a[at], stacked)
-                return lambda grid, own=own: one(_probabilities, own, grid)  # type: ignore[misc]
+                return partial(
+                    one, _probabilities, jax.tree.map(itemgetter(columns.index(j)), stacked)
+                )
         return None
     if not isinstance(prior, ConjugatePrior):
         mixing, centre = one(_normal_belief, prior, rows, post.family)

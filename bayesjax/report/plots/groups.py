@@ -60,7 +60,7 @@ def plot_forest(result: Any, term: Any = None, *, level: float = 0.95, ax: Any =
         ax.set_ylim(0.4, len(order) + 0.6)
     else:
         ax.set_xlim(left := _limits(low, high, 0.05))
-        beyond = np.count_nonzero((values[0, order] < left[0]) | (values[0, order] > left[1]))
+        beyond = int(np.sum((values[0, order] < left[0]) | (values[0, order] > left[1])))
         remarks += [f"{beyond:,} have a mean beyond the axis"] * (beyond > 0)
         remarks += [f"{len(rank):,} evenly spaced ranks are drawn"] * (len(rank) < len(order))
     if ax.get_xlim()[0] < 0 < ax.get_xlim()[1]:
@@ -106,7 +106,7 @@ def plot_shrinkage(separate: Any, pooled: Any, term: Any = None, *, ax: Any = No
     title, both = f"What pooling does to {name}", np.append(before[np.isfinite(before)], after)
     if len(n) > MAX_LABELS:
         ax.set_ylim(limits := _limits(both, both, 0.01))
-        beyond = np.count_nonzero((before < limits[0]) | (before > limits[1]))
+        beyond = int(np.sum((before < limits[0]) | (before > limits[1])))
         title += f"\n{beyond:,} separate estimates lie beyond the axis" * (beyond > 0)
     style.log_axis(ax.xaxis)
     style.legend(style.label(ax, "rows in the group", name, title))

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.tables.errors import InputError, listed, quoted, suggestion
+from bayesjax.tables.errors import InputError, listed, quoted, row_name, suggestion
 from bayesjax.tables.formula.syntax import Node
 from bayesjax.tables.limits import IDENTIFIER_LEVELS, MAX_LEVELS
 from bayesjax.tables.reading.columns import Columns
@@ -37,22 +37,16 @@ def label(factor: Node) -> str:
     return factor.value if factor.kind == "name" else f"C({subject(factor)})"
 
 
-def learn_levels(factor: Node, labels: Labels, complete: np.ndarray) -> list[str]:
-    """The levels on the rows that will be fitted, with the reference level first."""
-    counts = labels.counts(complete)
-    size = np.count_nonzero(counts)
-    name = quoted(subject(factor))
-    if size > MAX_LEVELS:
-        raise InputError(
-            f"Column {name} has {size:,} different values, and a category may have {MAX_LEVELS:,}. "
-            "If it identifies the groups, name it as `by` instead of in the formula."
-        )
+def learn_levels(factor: Node, values: pa.Array, counts: np.ndarray) -> list[str]:
+    """The values that the fitted rows have, by these counts, with the reference level first."""
+    check_level_count(factor, counts)
+    size, name = np.count_nonzero(counts), quoted(subject(factor))
     if factor.kind == "name" and size >= IDENTIFIER_LEVELS and 2 * size > counts.sum():
         raise InputError(
             f"Column {name} has {size:,} different values in {counts.sum():,} rows, as an "
             f"identifier does. Leave it out, or write C({factor}) if it is a category."
         )
-    levels = as_text(labels.values).filter(counts > 0).to_pylist()
+    levels = as_text(values).filter(counts > 0).to_pylist()
     if len(factor.parts) < 2:
         return levels
     given = factor.parts[1].parts[0]
@@ -60,6 +54,16 @@ def learn_levels(factor: Node, labels: Labels, complete: np.ndarray) -> list[str
     if reference not in levels:
         raise InputError(f"Column {name} has no {quoted(reference)}, only {listed(levels)}.")
     return [reference, *(level for level in levels if level != reference)]
+
+
+def check_level_count(factor: Node, counts: np.ndarray) -> None:
+    size = np.count_nonzero(counts)
+    name = quoted(subject(factor))
+    if size > MAX_LEVELS:
+        raise InputError(
+            f"Column {name} has {size:,} different values, and a category may have {MAX_LEVELS:,}. "
+            "If it identifies the groups, name it as `by` instead of in the formula."
+        )
 
 
 def level_codes(
@@ -74,7 +78,7 @@ def level_codes(
         row = int(unseen.argmax())
         value = text[int(labels.codes[row])].as_py()
         raise InputError(
-            f"Column {quoted(subject(factor))}, row {row + 1:,}: the fit never saw "
+            f"Column {quoted(subject(factor))}, {row_name(row)}: the fit never saw "
             f"{quoted(value)}.{suggestion(value, levels)} It knows {listed(levels)}. Remove such "
             "rows, or fit again on data that has this value."
         )

@@ -16,7 +16,6 @@ from bayesjax.tables.formula.syntax import Node
 from bayesjax.tables.formula.terms import Formula, code_categories, parse_formula
 from bayesjax.tables.formula.transforms import Learnt
 from bayesjax.tables.limits import check_memory, check_terms
-from bayesjax.tables.reading.labels import encode
 
 # The matrix is stored by rows and made by columns, so it is filled in slices that stay in cache.
 _SLICE_VALUES = 1 << 16
@@ -76,7 +75,8 @@ class Design:
         if not width:
             raise InputError(f"The formula {quoted(self.text, 200)} has no terms to fit.")
         check_terms(width)
-        check_memory(evaluator.columns.rows, width, groups)
+        copies = len(self.formula.responses)
+        check_memory(evaluator.columns.rows * copies, width, groups * copies)
         # As in R, the first factor of an interaction varies fastest.
         columns = [each[::-1] for block in blocks for each in product(*block[::-1])]
         names = [":".join(name for name, _ in column) or "Intercept" for column in columns]
@@ -86,20 +86,19 @@ class Design:
         parts = [[part for _, part in column] for column in columns]
         return _multiply(parts, evaluator.columns.rows), names
 
+    def learn_levels(self, factor: Node, values: pa.Array, counts: np.ndarray) -> list[str]:
+        """Keep a category's levels, and return any notes about them."""
+        self.levels[str(factor)] = categories.learn_levels(factor, values, counts)
+        note = f"{quoted(factor)} has only one level, so it has no differences to estimate."
+        return [note] * (len(self.levels[str(factor)]) == 1)
+
     def _values(self, factor: Node, evaluator: Evaluator) -> np.ndarray:
         if str(factor) not in self.levels:
             return evaluator.block(factor)
-        subject = categories.subject(factor)
-        if subject.kind == "name":
-            labels = evaluator.columns.labels(subject.value)
-        else:
-            labels = encode(pa.array(evaluator.column(subject))).sorted()
+        labels = evaluator.labels(categories.subject(factor))
         if evaluator.fitting:
-            self.levels[str(factor)] = categories.learn_levels(factor, labels, evaluator.complete)
-            if len(self.levels[str(factor)]) == 1:
-                evaluator.columns.notes.append(
-                    f"{quoted(factor)} has only one level, so it has no differences to estimate."
-                )
+            counts = labels.counts(evaluator.complete)
+            evaluator.columns.notes += self.learn_levels(factor, labels.values, counts)
         return categories.level_codes(factor, labels, self.levels[str(factor)], evaluator.complete)
 
     def _parts(self, factor: Node, values: np.ndarray, full: bool) -> list[tuple[str, Part]]:

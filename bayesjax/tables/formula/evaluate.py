@@ -2,16 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bayesjax.tables.errors import InputError, listed, quoted, suggestion
 from bayesjax.tables.formula.syntax import COMPARISONS, Node
 from bayesjax.tables.formula.transforms import FUNCTIONS, TRANSFORMS, Learnt
+from bayesjax.tables.formula.values import Values
 from bayesjax.tables.reading.columns import Columns
-from bayesjax.tables.reading.labels import as_text
+from bayesjax.tables.reading.labels import Labels, as_text, encode
 
 Functions = Mapping[str, Callable[..., Any]]
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -29,7 +32,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _text_test(node: Node) -> tuple[str, str] | None:
+def text_test(node: Node) -> tuple[str, str] | None:
     """The column and the text of a test such as `kind == "red"`."""
     if node.operators not in (("==",), ("!=",)):
         return None
@@ -37,15 +40,31 @@ def _text_test(node: Node) -> tuple[str, str] | None:
     return (values["name"], values["text"]) if values.keys() == {"name", "text"} else None
 
 
+def require_text(name: str, text: str, levels: list[str]) -> None:
+    if text not in levels:
+        raise InputError(f"Column {quoted(name)} has no {quoted(text)}, only {listed(levels)}.")
+
+
 def inputs(node: Node) -> Iterator[tuple[str, bool]]:
     """Each column that an expression reads, and whether it reads it as labels."""
-    if test := _text_test(node):
+    if test := text_test(node):
         yield test[0], True
     elif node.kind == "name":
         yield node.value, False
     else:
         for part in node.parts:
             yield from inputs(part)
+
+
+@contextmanager
+def _explaining(node: Node) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"Cannot work out {quoted(node)}: {error}.") from error
 
 
 @dataclass
@@ -83,6 +102,33 @@ class Evaluator:
             raise InputError(f"{quoted(node)} must give a value a row, not shape {values.shape}.")
         return values
 
+    def labels(self, node: Node) -> Labels:
+        """A column, or an expression's numbers, as names."""
+        if node.kind == "name":
+            return self.columns.labels(node.value)
+        return encode(pa.array(self.column(node))).sorted()
+
+    def transforms(self, node: Node) -> Iterator[Node]:
+        """The calls in an expression that have yet to learn, innermost first."""
+        for part in node.parts:
+            yield from self.transforms(part)
+        learns = node.kind == "call" and node.value.removeprefix("np.") in TRANSFORMS
+        if learns and node.value not in self.functions and str(node) not in self.learnt:
+            yield node
+
+    def subject(self, node: Node) -> np.ndarray:
+        """The values that a transform learns from."""
+        with _explaining(node):
+            x = self._bound(node)[0]
+        return x[self.complete & np.isfinite(x)]
+
+    def learn(self, node: Node, values: Values) -> None:
+        with _explaining(node):
+            if not values.count:
+                raise ValueError("it has no finite value")
+            transform = TRANSFORMS[node.value.removeprefix("np.")]
+            self.learnt[str(node)] = transform.learn(values, **self._bound(node)[1])
+
     def _value(self, node: Node) -> Any:
         match node.kind:
             case "name":
@@ -97,7 +143,7 @@ class Evaluator:
                 return self._value(node.parts[0])
             case "call":
                 return self._call(node)
-        if test := _text_test(node):
+        if test := text_test(node):
             return self._equals(*test) == (node.operators == ("==",))
         return self._arithmetic(node)
 
@@ -122,11 +168,9 @@ class Evaluator:
     def _equals(self, name: str, text: str) -> np.ndarray:
         labels = self.columns.labels(name)
         levels = as_text(labels.values).to_pylist()
-        if text in levels:
-            return labels.codes == levels.index(text)
         if self.fitting:
-            raise InputError(f"Column {quoted(name)} has no {quoted(text)}, only {listed(levels)}.")
-        return np.zeros(self.columns.rows, bool)
+            require_text(name, text, levels)
+        return labels.codes == (levels.index(text) if text in levels else len(levels))
 
     def _call(self, node: Node) -> Any:
         name = node.value if node.value in self.functions else node.value.removeprefix("np.")
@@ -138,27 +182,29 @@ class Evaluator:
                 f"There is no function {quoted(name)}.{suggestion(name, known)} A formula may "
                 f"use C, offset, {', '.join(known)}; in Python, pass more as `functions`."
             )
+        if name in self.functions:
+            arguments, keywords = self._arguments(node)
+            return self.functions[name](*arguments, **keywords)
+        if name in TRANSFORMS and str(node) not in self.learnt:
+            self.learn(node, Values.of(self.subject(node)))
+        with _explaining(node):
+            if name in TRANSFORMS:
+                return TRANSFORMS[name].apply(self._bound(node)[0], **self.learnt[str(node)])
+            arguments, keywords = self._arguments(node)
+            inspect.signature(FUNCTIONS[name]).bind(*arguments, **keywords)
+            return FUNCTIONS[name](*arguments, **keywords)
+
+    def _arguments(self, node: Node) -> tuple[list[Any], dict[str, Any]]:
         arguments = [self._value(part) for part in node.parts if part.kind != "keyword"]
         keywords = {p.value: self._value(p.parts[0]) for p in node.parts if p.kind == "keyword"}
-        if name in self.functions:
-            return self.functions[name](*arguments, **keywords)
-        function = FUNCTIONS.get(name) or TRANSFORMS[name].learn
-        try:
-            inspect.signature(function).bind(*arguments, **keywords)
-            if name in FUNCTIONS:
-                return function(*arguments, **keywords)
-            return self._transform(node, *arguments, **keywords)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"Cannot work out {quoted(node)}: {error}.") from error
+        return arguments, keywords
 
-    def _transform(self, node: Node, /, x: np.ndarray, *settings: Any, **named: Any) -> np.ndarray:
-        transform = TRANSFORMS[node.value.removeprefix("np.")]
+    def _bound(self, node: Node) -> tuple[np.ndarray, dict[str, Any]]:
+        """A transform's column, and its settings by name."""
+        arguments, keywords = self._arguments(node)
+        signature = inspect.signature(TRANSFORMS[node.value.removeprefix("np.")].learn)
+        settings = signature.bind(*arguments, **keywords).arguments
+        x = settings.pop("x")
         if np.shape(x) != self.complete.shape:
             raise ValueError("its first argument must be one column")
-        x = np.asarray(x, np.float64)
-        if str(node) not in self.learnt:
-            usable = x[self.complete & np.isfinite(x)]
-            if not len(usable):
-                raise ValueError("it has no finite value")
-            self.learnt[str(node)] = transform.learn(usable, *settings, **named)
-        return transform.apply(x, **self.learnt[str(node)])
+        return np.asarray(x, np.float64), settings

@@ -7,14 +7,17 @@ from itertools import combinations
 from bayesjax.tables.errors import InputError, quoted, suggestion
 from bayesjax.tables.formula.syntax import Node, parse
 from bayesjax.tables.limits import check_terms
+from bayesjax.tables.reading.source import loose
 
 Term = tuple[Node, ...]  # a product of factors; the intercept has none
+DOT = Node("name", ".")
 _ONE, _ZERO = Node("number", "1"), Node("number", "0")
 
 
 @dataclass(frozen=True)
 class Formula:
-    response: Node
+    responses: tuple[Node, ...]
+    many: bool  # whether the left side is a list of responses, even of one
     terms: tuple[Term, ...]
     offsets: tuple[Node, ...]
 
@@ -31,15 +34,35 @@ def parse_formula(text: str, others: Sequence[str] = ()) -> Formula:
             f"The formula {quoted(text, 200)} needs one ~ between the response and the "
             "predictors, as in 'y ~ x + z'."
         )
-    response, right = tree.parts
-    if "+" in response.operators:
-        raise InputError(f"A formula has one response. For the sum, write I({response}).")
+    left, right = tree.parts
+    several = _responses(left, others)
+    if DOT in left.walk() and DOT in right.walk():
+        raise InputError("Only one side of a formula can have `.` for the other columns.")
     terms = _add([()], right, others)
     offsets = [term for term in terms if any(map(_is_offset, term))]
     if any(len(term) != 1 or len(term[0].parts) != 1 for term in offsets):
         raise InputError("offset(...) takes one argument and cannot be part of an interaction.")
     terms = sorted((term for term in terms if term not in offsets), key=len)
-    return Formula(response, tuple(terms), tuple(term[0].parts[0] for term in offsets))
+    responses = (left,) if several is None else several
+    return Formula(
+        responses, several is not None, tuple(terms), tuple(t[0].parts[0] for t in offsets)
+    )
+
+
+def _responses(left: Node, others: Sequence[str]) -> tuple[Node, ...] | None:
+    """Those of `cbind(a, b)`, `.` or `. - a`; None for a single response."""
+    if left.kind == "call" and left.value == "cbind":
+        return tuple(dict.fromkeys(left.parts))
+    if left == DOT or (left.parts[:1] == (DOT,) and set(left.operators) == {"-"}):
+        dropped = {loose(str(part)) for part in left.parts[1:]}
+        for name in dropped - set(map(loose, others)) if others else ():
+            raise InputError(
+                f"There is no column {quoted(name)} to remove.{suggestion(name, others)}"
+            )
+        return tuple(Node("name", name) for name in others if loose(name) not in dropped)
+    if "+" in left.operators:
+        raise InputError(f"For the sum write I({left}), and for several responses cbind(a, b).")
+    return None
 
 
 def column_names(nodes: Iterable[Node]) -> list[str]:
@@ -87,7 +110,7 @@ def _cross(left: list[Term], right: list[Term]) -> list[Term]:
 def _expand(node: Node, others: Sequence[str]) -> list[Term]:
     if node == _ONE:
         return [()]
-    if node == Node("name", "."):
+    if node == DOT:
         return [(Node("name", name),) for name in others]
     if node.kind in ("name", "call"):
         return [(node,)]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesjax.tables.formula.values import Values
 from bayesjax.tables.limits import check_terms
 
 Learnt = dict[str, Any]
@@ -49,54 +50,60 @@ def _whole(name: str, value: float, least: int) -> int:
     return int(value)
 
 
-def _learn_center(x: np.ndarray) -> Learnt:
-    return {"mean": float(x.mean()), "sd": 1.0}
+def _learn_center(x: Values) -> Learnt:
+    return {"mean": float(x.total(np.sum) / x.count), "sd": 1.0}
 
 
-def _learn_scale(x: np.ndarray) -> Learnt:
-    if x.min() == x.max():
+def _learn_scale(x: Values) -> Learnt:
+    if x.range[0] == x.range[1]:
         raise ValueError("the column is constant")
-    return {"mean": float(x.mean()), "sd": float(x.std(ddof=1))}
+    mean = _learn_center(x)["mean"]
+    squares = x.total(lambda block: np.sum((block - mean) ** 2))
+    return {"mean": mean, "sd": float(np.sqrt(squares / (x.count - 1)))}
 
 
 def _standardise(x: np.ndarray, mean: float, sd: float) -> np.ndarray:
     return (x - mean) / sd
 
 
-def _learn_poly(x: np.ndarray, degree: float = 1) -> Learnt:
+def _learn_poly(x: Values, degree: float = 1) -> Learnt:
     """The three-term recurrence of the polynomials that are orthonormal over the rows."""
-    if len(np.unique(x)) <= _whole("degree", degree, 1):
+    order = _whole("degree", degree, 1)
+    if len(np.unique(np.concatenate(x.map(lambda block: np.unique(block)[: order + 1])))) <= order:
         raise ValueError("the degree must be less than the number of distinct values")
-    shifts, norms = [], [float(np.sqrt(len(x)))]
-    before, current = np.zeros_like(x), np.full_like(x, 1 / norms[0])
-    for _ in range(int(degree)):
-        shifts.append(float(x @ current**2))
-        following = (x - shifts[-1]) * current - norms[-1] * before
-        norms.append(float(np.linalg.norm(following)))
-        before, current = current, following / norms[-1]
+    shifts: list[float] = []
+    norms = [float(np.sqrt(x.count))]
+    for _ in range(order):
+        shifts.append(float(x.total(lambda b: b @ _orthonormal(b, shifts, norms)[-1] ** 2)))
+        squares = x.total(lambda b: np.sum(_orthonormal(b, shifts, [*norms, 1])[-1] ** 2))
+        norms.append(float(np.sqrt(squares)))
     return {"shifts": shifts, "norms": norms}
 
 
-def _poly(x: np.ndarray, shifts: list[float], norms: list[float]) -> np.ndarray:
-    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+def _orthonormal(x: np.ndarray, shifts: list[float], norms: list[float]) -> list[np.ndarray]:
+    columns = [np.zeros(len(x)), np.full(len(x), 1 / norms[0])]
     for j, shift in enumerate(shifts):
         columns.append(((x - shift) * columns[-1] - norms[j] * columns[-2]) / norms[j + 1])
-    return np.column_stack(columns[2:])
+    return columns[1:]
 
 
-def _knots(x: np.ndarray, inner: int, given: Sequence[float] | None) -> list[float]:
+def _poly(x: np.ndarray, shifts: list[float], norms: list[float]) -> np.ndarray:
+    return np.column_stack(_orthonormal(x, shifts, norms)[1:])
+
+
+def _knots(x: Values, inner: int, given: Sequence[float] | None) -> list[float]:
     """The ends of the data, and between them the given knots or evenly spaced quantiles."""
     if given is None:
-        knots = np.quantile(x, np.linspace(0, 1, inner + 2))
+        knots = x.quantiles(np.linspace(0, 1, inner + 2))
     else:
-        knots = np.array([x.min(), *sorted(given), x.max()])
+        knots = np.array([x.range[0], *sorted(given), x.range[1]])
     if (np.diff(knots) <= 0).any():
         raise ValueError("its knots must differ and lie inside the data; lower df, or move them")
     return knots.tolist()
 
 
 def _learn_bs(
-    x: np.ndarray, df: float | None = None, knots: Sequence[float] | None = None, degree: float = 3
+    x: Values, df: float | None = None, knots: Sequence[float] | None = None, degree: float = 3
 ) -> Learnt:
     order = _whole("degree", degree, 1)
     inner = 0 if df is None else _whole("df", df, order) - order
@@ -110,7 +117,7 @@ def _bs(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
     return BSpline(padded, np.eye(len(padded) - degree - 1)[:, 1:], degree)(x)
 
 
-def _learn_ns(x: np.ndarray, df: float = 1, knots: Sequence[float] | None = None) -> Learnt:
+def _learn_ns(x: Values, df: float = 1, knots: Sequence[float] | None = None) -> Learnt:
     return {"knots": _knots(x, _whole("df", df, 1) - 1, knots)}
 
 

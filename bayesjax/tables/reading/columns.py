@@ -1,6 +1,5 @@
 """A table's columns as numbers or as labels, whichever the formula asks for."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar
@@ -10,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesjax.tables.errors import InputError, option, quoted
+from bayesjax.tables.reading.chunks import whole_table
 from bayesjax.tables.reading.dates import days_of
-from bayesjax.tables.reading.files import from_file
-from bayesjax.tables.reading.frames import from_frame
 from bayesjax.tables.reading.labels import Labels, as_text, encode, is_text
 from bayesjax.tables.reading.numbers import parse_numbers
 from bayesjax.tables.reading.options import ReadOptions
-from bayesjax.tables.reading.spellings import composed, settle_spellings
+from bayesjax.tables.reading.source import EVERY_COLUMN
+from bayesjax.tables.reading.spellings import composed, refuse_look_alikes, usual_spellings
 from bayesjax.tables.reading.text import TextColumn
 
 T = TypeVar("T")
@@ -48,13 +47,12 @@ class Columns:
         options: ReadOptions,
         spellings: Mapping[str, pa.Array] | None = None,
     ) -> None:
-        is_path = isinstance(data, str | os.PathLike)
-        self.source = from_file(data, wanted, options) if is_path else from_frame(data)
+        self.source = whole_table(data, wanted, options)
         self.rows = self.source.rows
         self.notes = list(self.source.notes)
         self._options, self._spellings = options, spellings or {}
         self._known: dict[tuple[str, str], Any] = {}
-        for name in wanted:
+        for name in filter(EVERY_COLUMN.__ne__, wanted):
             self.source.position(name)
 
     def kind(self, name: str) -> str:
@@ -97,10 +95,20 @@ class Columns:
         if not self.source.typed:
             labels = labels.renamed(composed(labels.values))
             self._note_na(name, labels)
-        similar = self._options.similar or ("keep" if self.source.typed else "ask")
+        similar = self._options.on_similar(self.source.typed)
         if is_text(labels.values.type) and similar != "keep":
-            labels = settle_spellings(name, labels, self._spellings.get(name), similar == "merge")
+            usual = usual_spellings(labels.values, labels.counts(), self._spellings.get(name))
+            if similar == "ask":
+                refuse_look_alikes(name, labels.values, usual, labels)
+            labels = labels.renamed(usual)
         return labels if getattr(column.type, "ordered", False) else labels.sorted()
+
+    def declared(self, name: str) -> pa.Array | None:
+        """All the values of a column that has an order of its own, in that order."""
+        column = self._raw(name)
+        if not getattr(column.type, "ordered", False):
+            return None
+        return pa.chunked_array(column).combine_chunks().dictionary
 
     @_once
     def _raw(self, name: str) -> pa.Array | pa.ChunkedArray:

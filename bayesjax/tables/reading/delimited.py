@@ -6,10 +6,9 @@ import io
 import lzma
 import re
 import shutil
-import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ import pyarrow as pa
 from bayesjax.tables.errors import InputError, listed, option, quoted
 from bayesjax.tables.reading.grid import HEAD_ROWS, header_row
 from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.tables.reading.source import chunk_rows
 
 _FAULTS = {
     "MISSING COLUMNS": "has fewer fields than the header",
@@ -31,7 +31,10 @@ _FIRST_REJECT = r"""
 """
 
 
-def read_delimited(file: Path, wanted: Sequence[str], options: ReadOptions) -> pa.Table:
+def read_delimited(
+    file: Path, name: str, wanted: Sequence[str], options: ReadOptions
+) -> Iterator[pa.Table]:
+    """Grids of a bounded size, of which the first starts with the header."""
     # DuckDB reads a plain UTF-8 copy, so it never takes the name for a pattern or an address.
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table.csv")
@@ -41,16 +44,16 @@ def read_delimited(file: Path, wanted: Sequence[str], options: ReadOptions) -> p
         ):
             head = list(islice(text, HEAD_ROWS))
             if not "".join(head).strip():
-                raise InputError(f"{file} is empty.")
+                raise InputError(f"{name} is empty.")
             above = header_row([re.split(r'[,;\t|"\n]', line) for line in head], wanted)
             if above and head[above].count('"') % 2 and head[above - 1].count('"') % 2:
                 above -= 1  # a name in the header runs over two lines
             plain.writelines(head[above:])
             shutil.copyfileobj(text, plain, 1 << 20)
-        return _split(copy, file, above, options.separator)
+        yield from _split(copy, name, above, options.separator)
 
 
-def _split(copy: Path, file: Path, above: int, separator: str | None) -> pa.Table:
+def _split(copy: Path, name: str, above: int, separator: str | None) -> Iterator[pa.Table]:
     import duckdb
 
     remedy = (
@@ -70,21 +73,29 @@ def _split(copy: Path, file: Path, above: int, separator: str | None) -> pa.Tabl
                 escapechar='"',
                 comment="",
                 store_rejects=True,
-            ).to_arrow_table()
+            )
+            reader = grid.to_arrow_reader(chunk_rows(len(grid.columns)))
+            # One grid behind, so that a small file's bad line is found before any of its values.
+            last = None
+            for batch in reader:
+                if last is not None:
+                    yield last
+                last = pa.Table.from_batches([batch])
             rejects = database.sql(_FIRST_REJECT).fetchall()
-    except duckdb.Error as error:
-        cause = " ".join(str(error).replace(str(copy), str(file)).splitlines()[:2])
+    except (duckdb.Error, OSError, pa.ArrowException) as error:
+        cause = " ".join(str(error).replace(str(copy), name).splitlines()[:2])
         raise InputError(
-            f"Cannot read {file} as a table. Look for a quote that is not closed. {remedy} "
+            f"Cannot read {name} as a table. Look for a quote that is not closed. {remedy} "
             f"The reader said: {cause[:200]}"
         ) from error
     if rejects:
         line, text, fault, message = rejects[0]
         raise InputError(
-            f"Line {line + above:,}, {quoted(text.strip())}, "
+            f"Line {line + above:,}, {quoted(text.strip())}, in {name} "
             f"{_FAULTS.get(fault) or f'cannot be read ({message})'}. {remedy}"
         )
-    return grid
+    if last is not None:
+        yield last
 
 
 def _only_member(file: Path) -> Any:
@@ -105,10 +116,7 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 
 
 def _open_text(file: Path, encoding: str) -> io.TextIOWrapper:
-    if str(file) == "-":
-        raw = sys.stdin.buffer
-    else:
-        raw = _OPENERS.get(file.suffix.lower(), lambda file: file.open("rb"))(file)
+    raw = _OPENERS.get(file.suffix.lower(), lambda file: file.open("rb"))(file)
     try:
         return io.TextIOWrapper(raw, encoding)
     except LookupError as error:

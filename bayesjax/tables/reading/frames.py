@@ -11,6 +11,8 @@ from bayesjax.tables.reading.source import Source
 
 
 def from_frame(data: Any) -> Source:
+    if is_dask(data):
+        data = data.compute()
     if _is(data, "pandas", "DataFrame"):
         return _from_pandas(data)
     if _is(data, "polars", "LazyFrame"):
@@ -25,7 +27,7 @@ def from_frame(data: Any) -> Source:
         table = pa.table(data)
         return Source(table.column_names, table.column, table.num_rows, "arrow")
     raise TypeError(
-        "data must be a pandas, Polars or Arrow table, a dict of columns or a path, "
+        "data must be a pandas, Polars, Arrow or Dask table, a dict of columns or a path, "
         f"not {type(data).__name__}."
     )
 
@@ -41,6 +43,10 @@ def to_frame(table: pa.Table, library: str, index: Any = None) -> Any:
     if index is not None:
         frame.index = index
     return frame
+
+
+def is_dask(data: Any) -> bool:
+    return _is(data, "dask.dataframe", "DataFrame")
 
 
 def _is(data: Any, library: str, kind: str) -> bool:

@@ -1,14 +1,14 @@
 """Finding the table in a grid of text: the header under a title, the rows above a total."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.tables.errors import quoted
+from bayesjax.tables.errors import InputError, quoted
 from bayesjax.tables.reading.numbers import DECIMAL_COMMA, matches, parse_numbers
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import Source, loose
@@ -33,31 +33,52 @@ def header_row(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
     return max(range(len(head)), key=score)
 
 
-def from_grid(grid: pa.Table, options: ReadOptions, notes: Sequence[str] = ()) -> Source:
-    """The table in a grid of text that starts with its header."""
-    cells = [pc.utf8_trim_whitespace(column).fill_null("") for column in grid.columns]
-    names = [column[0].as_py() for column in cells]
-    body = pa.table(cells, names=grid.column_names).slice(1)
-    filled = reduce(pc.or_, (pc.not_equal(column, "") for column in body.columns))
-    if not pc.all(filled).as_py():
-        body = body.filter(filled)
-    if label := _total_label(body, options):
-        body = body.slice(0, body.num_rows - 1)
+def from_grids(
+    grids: Iterable[pa.Table], options: ReadOptions, notes: Sequence[str] = ()
+) -> Iterator[Source]:
+    """The table in grids of text, of which the first starts with its header."""
+    names: list[str] = []
+    held: pa.Table | None = None
+    commas, alone = False, True
+
+    def source(body: pa.Table) -> Source:
+        return Source(
+            names, body.column, body.num_rows, typed=False, decimal_commas=commas, notes=notes
+        )
+
+    for grid in grids:
+        cells = [pc.utf8_trim_whitespace(column).fill_null("") for column in grid.columns]
+        body = pa.table(cells, names=grid.column_names)
+        if not names:
+            names, body = [column[0].as_py() for column in cells], body.slice(1)
+        filled = reduce(pc.or_, (pc.not_equal(column, "") for column in body.columns))
+        body = body if pc.all(filled).as_py() else body.filter(filled)
+        commas = commas or any(matches(c[:HEAD_ROWS], DECIMAL_COMMA).any() for c in body.columns)
+        if held is not None and held.num_rows and body.num_rows:
+            yield source(held)
+            alone = False
+        held = body if held is None or body.num_rows else held
+    if held is None:
+        raise InputError("The table has no header.")
+    if label := _total_label(held, options, alone):
+        held = held.slice(0, held.num_rows - 1)
         notes = [*notes, f"Left out the last row, {quoted(label)}: it adds up the rows above it."]
-    commas = any(matches(column[:HEAD_ROWS], DECIMAL_COMMA).any() for column in body.columns)
-    return Source(
-        names, body.column, body.num_rows, typed=False, decimal_commas=commas, notes=notes
-    )
+    yield source(held)
 
 
-def _total_label(body: pa.Table, options: ReadOptions) -> str | None:
+def _total_label(body: pa.Table, options: ReadOptions, whole: bool) -> str | None:
     """The last row's label, if it says that the row is a total and a column bears that out."""
-    if body.num_rows < 3:
+    if body.num_rows < (3 if whole else 1):
         return None
     last = [column[-1].as_py() for column in body.columns]
     label = next(cell for cell in last if cell)
     if not _TOTAL.match(label) or pc.index(body[last.index(label)][:-1], label).as_py() >= 0:
         return None
+    if not whole:
+        raise InputError(
+            f"The last row, {quoted(label)}, looks like a total, and the file is too large to "
+            "check that. Remove the row, or move it up if it is data."
+        )
     for column in body.columns:
         values = parse_numbers(column, options.decimal or ".")
         total = values[-1]

@@ -43,9 +43,9 @@ class Labels:
         return self.select(sort_order([self.values]))
 
     def first(self, among: np.ndarray) -> tuple[int, str]:
-        """The first row, counted from 1, whose value is marked in `among`, and that value."""
+        """The first row whose value is marked in `among`, and that value."""
         row = int(self.spread(among, False).argmax())
-        return row + 1, as_text(self.values)[int(self.codes[row])].as_py()
+        return row, as_text(self.values)[int(self.codes[row])].as_py()
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -35,6 +35,10 @@ class ReadOptions:
         if self.similar not in (None, "keep", "merge"):
             raise InputError(f"similar must be 'keep' or 'merge', not {self.similar!r}.")
 
+    def on_similar(self, typed: bool) -> str:
+        """Whether to "keep", "merge" or "ask" about look-alikes, which typing by hand makes."""
+        return self.similar or ("keep" if typed else "ask")
+
     @property
     def missing_words(self) -> list[str]:
         if isinstance(self.missing, str | int | float):

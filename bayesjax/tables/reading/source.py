@@ -1,13 +1,35 @@
 """A table from anywhere, seen as named Arrow columns that are fetched only when used."""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from bayesjax.tables.errors import InputError, listed, quoted, suggestion
+
+# A file with more cells than this is read in chunks of about this many.
+CHUNK_CELLS = 2**24
+# Rows of a remote table that are fetched to see what its columns hold.
+SAMPLE_ROWS = 100_000
+# Among the columns that are wanted, this stands for all that there are.
+EVERY_COLUMN = "\0"
+
+
+def chunk_rows(columns: int) -> int:
+    return max(CHUNK_CELLS // max(columns, 1), 1)
+
+
+class Origin(NamedTuple):
+    """Consecutive rows of one file, after `skipped` others. A lone file needs no `name`."""
+
+    name: str
+    skipped: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -22,6 +44,7 @@ class Source:
         index: the row labels of a pandas frame.
         index_names: its named levels, which can be fetched as if they followed the columns.
         notes: what the user should know about how the table was read.
+        origins: where the rows come from, if they are part of a larger table.
     """
 
     names: Sequence[str]
@@ -33,13 +56,45 @@ class Source:
     index: Any = None
     index_names: Sequence[str] = ()
     notes: Sequence[str] = ()
+    origins: Sequence[Origin] = ()
+    start: int = 0  # where the first row is among the origins' rows
+
+    @cached_property
+    def _positions(self) -> tuple[dict[str, list[int]], ...]:
+        exact, near = defaultdict(list), defaultdict(list)
+        for i, name in enumerate([*self.names, *self.index_names]):
+            exact[name].append(i)
+            near[loose(name)].append(i)
+        return exact, near
+
+    def row_name(self, index: int) -> str:
+        index += self.start
+        for name, skipped, rows in self.origins:
+            if index < rows:
+                return f"row {skipped + index + 1:,}" + f" of {name}" * bool(name)
+            index -= rows
+        return f"row {index + 1:,}"
+
+    def slice(self, part: slice) -> "Source":
+        return replace(
+            self,
+            fetch=lambda position: self.fetch(position)[part],
+            rows=len(range(self.rows)[part]),
+            index=None,
+            start=self.start + part.start,
+        )
+
+    def sample(self, wanted: Sequence[str]) -> "Source":
+        """The first rows of some columns, in a form that can be sent to another process."""
+        every, rows = EVERY_COLUMN in wanted, min(self.rows, SAMPLE_ROWS)
+        positions = range(len(self.names)) if every else map(self.position, wanted)
+        columns = {i: self.fetch(i).take(np.arange(rows)) for i in positions}
+        return replace(self, fetch=columns.__getitem__, rows=rows, index=None)
 
     def position(self, wanted: str) -> int:
         """Where a column is: by its exact name, or else ignoring letter case and spacing."""
-        names = [*self.names, *self.index_names]
-        found = [i for i, name in enumerate(names) if name == wanted] or [
-            i for i, name in enumerate(names) if loose(name) == loose(wanted)
-        ]
+        exact, near = self._positions
+        found = exact.get(wanted) or near.get(loose(wanted))
         if not found:
             raise InputError(
                 f"There is no column {quoted(wanted)}.{suggestion(wanted, self.names)} "

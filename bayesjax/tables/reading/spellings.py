@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.tables.errors import InputError, option, quoted
+from bayesjax.tables.errors import InputError, option, quoted, row_name
 from bayesjax.tables.reading.labels import Labels, as_text, encode
 from bayesjax.tables.reading.numbers import plain
 
@@ -21,25 +21,34 @@ def composed(text: pa.Array) -> pa.Array:
     return pa.array([unicodedata.normalize("NFC", value) for value in text.to_pylist()], text.type)
 
 
-def settle_spellings(name: str, labels: Labels, known: pa.Array | None, merge: bool) -> Labels:
-    """Merge look-alikes into the spelling that the fit knows, or the commonest; or else stop."""
-    known = labels.values[:0] if known is None else as_text(pc.unique(known))
-    spellings = pa.concat_arrays([known, labels.values])
+def usual_spellings(
+    values: pa.Array, counts: np.ndarray, known: pa.Array | None = None
+) -> pa.Array:
+    """For each value, the look-alike that the fit knows, or else the commonest."""
+    known = values[:0] if known is None else as_text(pc.unique(known))
+    spellings = pa.concat_arrays([known, values])
     visible = pc.replace_substring_regex(spellings, _INVISIBLE, "")
     folded = pc.replace_substring_regex(pc.utf8_lower(plain(visible)), r"\s+", " ")
     sets = encode(pc.replace_substring_regex(folded, r"(\d)\.0+$|([^.])\.$", r"\1\2")).codes
-    preferred = np.concatenate(
-        [np.arange(len(known)), len(known) + np.argsort(-labels.counts(), kind="stable")]
-    )
+    preferred = np.append(np.arange(len(known)), len(known) + np.argsort(-counts, kind="stable"))
     best = preferred[np.unique(sets[preferred], return_index=True)[1]]
     usual = spellings.take(best[sets[len(known) :]])
-    usual = pc.if_else(pc.is_in(labels.values, known), labels.values, usual)
-    odd = pc.not_equal(usual, labels.values).to_numpy(zero_copy_only=False)
-    if merge or not odd.any():
-        return labels.renamed(usual)
-    row, value = labels.first(odd)
+    return pc.if_else(pc.is_in(values, known), values, usual)
+
+
+def refuse_look_alikes(
+    name: str, values: pa.Array, usual: pa.Array, rows: Labels | None = None
+) -> None:
+    """Stop if any value is not in its usual spelling, at the first such of the `rows` if given."""
+    odd = pc.not_equal(usual, values).to_numpy(zero_copy_only=False)
+    if not odd.any():
+        return
+    where, code = f"Column {quoted(name)}", int(odd.argmax())
+    if rows is not None:
+        row = rows.first(odd)[0]
+        where, code = f"{where}, {row_name(row)}", int(rows.codes[row])
     raise InputError(
-        f"Column {quoted(name)}, row {row:,}: {quoted(value)} differs from "
-        f"{quoted(usual[int(labels.codes[row - 1])])} only in letter case, spacing or punctuation. "
-        f"Pass {option('similar', 'merge')} if they are the same, or 'keep' if they are not."
+        f"{where}: {quoted(values[code])} differs from {quoted(usual[code])} only in letter case, "
+        f"spacing or punctuation. Pass {option('similar', 'merge')} if they are the same, or "
+        "'keep' if they are not."
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.tables.errors import InputError, option, quoted
+from bayesjax.tables.errors import InputError, option, quoted, row_name
 from bayesjax.tables.reading.dates import nearly_dates, parse_dates
 from bayesjax.tables.reading.labels import Labels
 from bayesjax.tables.reading.numbers import (
@@ -111,4 +111,4 @@ class TextColumn:
 
     def _locate(self, marked: np.ndarray) -> tuple[str, str]:
         row, value = self._cells.first(marked)
-        return f"Column {quoted(self._name)}, row {row:,}: {quoted(value)}", value
+        return f"Column {quoted(self._name)}, {row_name(row)}: {quoted(value)}", value

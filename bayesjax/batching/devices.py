@@ -1,0 +1,83 @@
+"""Spreading a batch over the local devices. Problems are independent, so no device talks."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "problems"
+# Assumed of an accelerator that does not say how much memory it has.
+FALLBACK_BYTES = 2**32
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+@cache
+def memory_each() -> int:
+    """The bytes that JAX may use on each accelerator."""
+    stats = (device.memory_stats() or {} for device in jax.local_devices())
+    return min(each.get("bytes_limit", FALLBACK_BYTES) for each in stats)
+
+
+@cache
+def over_all_devices() -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(AXIS))
+
+
+def batch_sharding(tree: Any, rank: int) -> NamedSharding | None:
+    """How concrete JAX input has its first `rank` axes spread over several devices, if it has."""
+    leaves = jax.tree.leaves(tree)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        return None
+    for leaf in leaves:
+        sharding = getattr(leaf, "sharding", None)
+        if isinstance(sharding, NamedSharding) and sharding.num_devices > 1:
+            spec = (*sharding.spec, *[None] * rank)[:rank]
+            if any(spec):
+                return NamedSharding(sharding.mesh, PartitionSpec(*spec))
+    return None
+
+
+def on_each_shard(
+    fn: Callable[..., Any], sharding: NamedSharding, specs: Sequence[PartitionSpec]
+) -> Callable[..., Any]:
+    """`fn` run by each device on its own problems, so that even a loop waits for no other."""
+    return jax.shard_map(
+        fn, mesh=sharding.mesh, in_specs=tuple(specs), out_specs=sharding.spec, check_vma=False
+    )
+
+
+def move(mesh: Mesh, leaf: jax.Array, spec: PartitionSpec) -> jax.Array:
+    """A mesh with explicit axes must be told to spread an array that is not yet spread."""
+    return jax.sharding.reshard(leaf, NamedSharding(mesh, spec)) if mesh.explicit_axes else leaf
+
+
+def place(tree: Any, count: int) -> tuple[Any, int]:
+    """A flat NumPy batch on all the devices, padded to one of a few lengths, and that length."""
+    devices = jax.local_device_count()
+    length = devices << (max(-(-count // devices), 1) - 1).bit_length()
+    index = np.minimum(np.arange(length), count - 1)
+    return jax.device_put(jax.tree.map(lambda a: a[index], tree), over_all_devices()), length
+
+
+def patched(old: jax.Array, index: tuple[np.ndarray, ...], new: np.ndarray) -> jax.Array:
+    """`old.at[index].set(new)`, made by each device on its own shard."""
+
+    def one(shard: Any) -> jax.Array:
+        spans = [
+            range(n)[part] for n, part in zip(old.shape[: len(index)], shard.index, strict=False)
+        ]
+        local = [at - span.start for at, span in zip(index, spans, strict=True)]
+        mine = np.all([(at >= 0) & (at < len(s)) for at, s in zip(local, spans, strict=True)], 0)
+        if not mine.any():
+            return shard.data
+        return shard.data.at[tuple(at[mine] for at in local)].set(jnp.asarray(new[mine], old.dtype))
+
+    shards = list(map(one, old.addressable_shards))
+    return jax.make_array_from_single_device_arrays(old.shape, old.sharding, shards)

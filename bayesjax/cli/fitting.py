@@ -1,0 +1,173 @@
+"""The commands that make, use and extend a fit."""
+
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from bayesjax.cli import options as o
+from bayesjax.cli.terminal import reporting_problems, say
+
+
+def fit(
+    data: o.Data,
+    formula: o.Formula,
+    by: o.By = None,
+    family: o.Family = "gaussian",
+    prior: o.Prior = None,
+    method: o.Method = None,
+    guide: o.Guide = None,
+    weights: o.Weights = None,
+    offset: o.Offset = None,
+    trials: o.Trials = None,
+    seed: o.Seed = None,
+    level: o.Level = 0.95,
+    out: o.Out = None,
+    save: o.Save = None,
+    report: o.Report = None,
+    raw_text: o.RawText = False,
+    strict: o.Strict = False,
+    checkpoint: o.Checkpoint = None,
+    scheduler: o.Scheduler = None,
+    **reading: Any,
+) -> None:
+    """Fit a regression for each group, and write a row for each group and term.
+
+    Exits with 0 when results were written, 1 when no group has an answer (or, with --strict,
+    when any is not ok), and 2 for a bad call or bad input.
+    """
+    with reporting_problems():
+        from bayesjax.cli import settings, writing
+        from bayesjax.tables.fit import fit_table
+
+        _check_level(level)
+        writing.check_out(out, data)
+        writing.check_save(save, data)
+        writing.check_report(report)
+        result = fit_table(
+            formula,
+            data,
+            by,
+            family=settings.family(family),
+            prior=settings.prior(prior),
+            method=settings.method(method, guide),
+            weights=weights,
+            offset=offset,
+            trials=trials,
+            key=seed,
+            checkpoint=checkpoint,
+            scheduler=scheduler,
+            **reading,
+        )
+        if save is not None:
+            result.save(save)
+        writing.write(result.summary_table(level), out, raw_text)
+        if report is not None:
+            from bayesjax.report.fit_page import MAX_ROWS, fit_page
+
+            # The plots of data read it again, which a pipe does not allow.
+            again = Path(data).expanduser().is_file() and result.rows.read <= MAX_ROWS
+            writing.write_page(fit_page(result, data if again else None, level, reading), report)
+    _finish(result, strict)
+
+
+def predict(
+    saved: o.Saved,
+    data: o.Data,
+    level: o.Level = 0.95,
+    out: o.Out = None,
+    raw_text: o.RawText = False,
+    strict: o.Strict = False,
+    **reading: Any,
+) -> None:
+    """Predict a new response for each row of DATA, in order, from a saved fit."""
+    with reporting_problems():
+        import pyarrow.compute as pc
+
+        from bayesjax.cli import writing
+        from bayesjax.tables.errors import counted
+        from bayesjax.tables.reading.options import read_options
+
+        _check_level(level)
+        writing.check_out(out, data, saved)
+        table = _load(saved).predictions(data, level, read_options(reading))[0]
+        writing.write(table, out, raw_text)
+    tally = {each["values"]: each["counts"] for each in table["status"].value_counts().to_pylist()}
+    statuses = ", ".join(f"{count:,} {status}" for status, count in tally.items())
+    say(f"Predicted {counted(len(table), 'row')}: {statuses or 'none'}.")
+    if pc.all(pc.is_nan(table["mean"])).as_py() or (strict and set(tally) - {"ok"}):
+        raise typer.Exit(1)
+
+
+def update(
+    saved: o.Saved,
+    data: o.Data,
+    save: o.SaveAs = None,
+    level: o.Level = 0.95,
+    out: o.Out = None,
+    raw_text: o.RawText = False,
+    strict: o.Strict = False,
+    scheduler: o.Scheduler = None,
+    **reading: Any,
+) -> None:
+    """Add the rows of DATA to a saved exact fit, which is replaced unless --save names another.
+
+    It writes the new summary as `fit` does. After exit code 2 the saved fit is as it was.
+    """
+    with reporting_problems():
+        from bayesjax.cli import writing
+
+        _check_level(level)
+        writing.check_out(out, data, saved)
+        writing.check_save(save, data)
+        old = _load(saved)
+        new = old.update(data, scheduler=scheduler, **reading)
+        target = Path(save or saved).expanduser()
+        if target.exists() and target.samefile(Path(saved).expanduser()):
+            _refuse_to_spoil(old, new)
+        # Last, so that a run which fails can be repeated without counting its rows twice.
+        try:
+            writing.write(new.summary_table(level), out, raw_text)
+        except BrokenPipeError:
+            new.save(target)
+            raise
+        new.save(target)
+    _finish(new, strict)
+
+
+def _check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
+
+
+def _load(path: str) -> Any:
+    from bayesjax.storage.archive import load
+    from bayesjax.tables.result import TableFit
+
+    result = load(path)
+    if not isinstance(result, TableFit):
+        raise ValueError(f"{path} is a fit of arrays, with no formula. Open it with bj.load.")
+    return result
+
+
+def _refuse_to_spoil(old: Any, new: Any) -> None:
+    """No later rows can mend a group that has taken an invalid value."""
+    where = new.keys.find(old.keys)
+    spoilt = where[old.posterior.factor.valid & ~new.posterior.factor.valid[where]]
+    if len(spoilt):
+        others = f" and {len(spoilt) - 1:,} more" * (len(spoilt) > 1)
+        raise ValueError(
+            f"The new rows have an infinite or undefined value, or a negative weight, for "
+            f"{new.keys.describe(spoilt[0])}{others}, "
+            "whose earlier rows would be lost for good. Correct them, or --save to another file."
+        )
+
+
+def _finish(result: Any, strict: bool) -> None:
+    from bayesjax.tables.errors import counted
+
+    post = result.posterior
+    rows = counted(result.rows.read - result.rows.left_out, "row")
+    say(f"Fitted {counted(len(result), 'group')} from {rows}: {post.ok.sum():,} ok.")
+    if not post.usable.any() or (strict and not post.ok.all()):
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Results on disk: one versioned file that holds data and never code."""

@@ -1,0 +1,103 @@
+"""The part that each column of a table plays in a fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from bayesjax.tables.errors import InputError, quoted
+from bayesjax.tables.formula.categories import is_category
+from bayesjax.tables.formula.design import Design
+from bayesjax.tables.formula.evaluate import Functions, inputs
+from bayesjax.tables.formula.syntax import Node, parse
+from bayesjax.tables.formula.terms import DOT, column_names
+from bayesjax.tables.reading.columns import Columns
+from bayesjax.tables.reading.source import EVERY_COLUMN
+
+
+@dataclass(frozen=True)
+class Layout:
+    """
+    Attributes:
+        roles: the column of each of "weights", "offset" and "trials" that is in use.
+        functions: the caller's own, by name; the only part that is not plain data.
+    """
+
+    design: Design
+    by: list[str]
+    roles: dict[str, str]
+    functions: Functions = field(default_factory=dict)
+
+    @staticmethod
+    def of(
+        formula: str,
+        by: str | Sequence[str] | None,
+        functions: Functions | None,
+        **roles: str | None,
+    ) -> "Layout":
+        """From a call's arguments."""
+        if not isinstance(formula, str):
+            raise TypeError("Give the formula first, as text, and then the data.")
+        keys = [] if by is None else [by] if isinstance(by, str) else list(by)
+        given = {role: name for role, name in roles.items() if name is not None}
+        if not all(isinstance(name, str) for name in (*keys, *given.values())):
+            raise InputError("by, weights, offset and trials take names of columns, not values.")
+        return Layout(Design(formula), list(dict.fromkeys(keys)), given, dict(functions or {}))
+
+    @property
+    def response_key(self) -> str:
+        """The key column that tells several responses apart."""
+        name = "response"
+        while name in self.by:
+            name += "_"
+        return name
+
+    @property
+    def _has_dot(self) -> bool:
+        return DOT in parse(self.design.text).walk()
+
+    def extras(self) -> list[tuple[str, Node]]:
+        named = [(role, Node("name", name)) for role, name in self.roles.items()]
+        return [*named, *(("offset", node) for node in self.design.formula.offsets)]
+
+    def nodes(self, response: bool) -> list[Node]:
+        formula = self.design.formula
+        targets = [*formula.responses * response, *(node for _, node in self.extras())]
+        return [*targets, *formula.factors]
+
+    def wanted(self, response: bool) -> list[str]:
+        """The columns to read, with `EVERY_COLUMN` while the formula's `.` is not yet settled."""
+        names = list(dict.fromkeys([*column_names(self.nodes(response)), *self.by]))
+        return names + [EVERY_COLUMN] * (self._has_dot and not self.design.others)
+
+    def inputs(self, response: bool) -> list[tuple[str, bool]]:
+        """Each column that a row needs a value in, and whether it is read as labels."""
+        formula = self.design.formula
+        targets = [*formula.responses * (response and not formula.many)]
+        targets += (node for _, node in self.extras())
+        read = [each for node in targets for each in inputs(node)]
+        return [*read, *self.design.inputs(), *((name, True) for name in self.by)]
+
+    def settled(self, columns: Columns) -> "Layout":
+        """With the columns that `.` stands for, and with the factors that are categories."""
+        if not columns.rows:
+            raise InputError("The table has a header but no rows.")
+        source, formula, others = columns.source, self.design.formula, []
+        if self._has_dot:
+            left_has_dot = DOT in parse(self.design.text).parts[0].walk()
+            nodes = [*(formula.factors if left_has_dot else formula.responses)]
+            taken = [*column_names([*nodes, *(node for _, node in self.extras())]), *self.by]
+            used = set(map(source.position, taken))
+            others = [name for i, name in enumerate(source.names) if name and i not in used]
+        design = Design(self.design.text, others)
+        if not design.formula.responses:
+            raise InputError(f"The formula {quoted(design.text, 200)} has no response.")
+        design.levels.update(
+            {str(f): [] for f in design.formula.factors if is_category(f, columns)}
+        )
+        return replace(self, design=design)
+
+    def for_one_group(self) -> "Layout":
+        """For predicting from one group, and so from one response, with no key columns."""
+        design = replace(self.design)
+        formula = self.design.formula
+        vars(design)["formula"] = replace(formula, responses=formula.responses[:1], many=False)
+        return replace(self, design=design, by=[])

@@ -1,0 +1,138 @@
+"""The pass that turns a table's chunks into what the engine fits, and merges them by group."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from bayesjax.batching import ragged
+from bayesjax.batching.arrays import flat_take
+from bayesjax.batching.threads import slices
+from bayesjax.fitting.groups import GroupedFactors, GroupedRows
+from bayesjax.model.reduce import merge_groups
+from bayesjax.tables.errors import naming_rows
+from bayesjax.tables.groups import Groups
+from bayesjax.tables.layout import Layout
+from bayesjax.tables.limits import check_memory
+from bayesjax.tables.reading.columns import Columns
+from bayesjax.tables.reading.labels import is_text
+from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.tables.reading.source import Source, chunk_rows
+from bayesjax.tables.reading.spellings import refuse_look_alikes, usual_spellings
+from bayesjax.tables.rows import RowCounts, Rows, arrays
+from bayesjax.tables.streaming.parts import Parts
+
+MAX_NOTES = 8
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What some of a table's rows come to. `data` goes with `groups`."""
+
+    data: Any
+    groups: Groups
+    terms: list[str]
+    counts: RowCounts
+    notes: list[str]
+    library: str
+    typed: bool = True
+
+    @staticmethod
+    def of(rows: Rows, data: Any, typed: bool = True) -> "Summary":
+        return Summary(data, rows.groups, rows.terms, rows.counts, rows.notes, rows.library, typed)
+
+    def joined(self, other: "Summary", data: Any, groups: Groups) -> "Summary":
+        notes = list(dict.fromkeys([*self.notes, *other.notes]))[:MAX_NOTES]
+        counts = self.counts + other.counts
+        return replace(self, data=data, groups=groups, counts=counts, notes=notes)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads any chunk by a formula that has learnt all it needs, with these known spellings."""
+
+    layout: Layout
+    options: ReadOptions
+    spellings: Mapping[str, pa.Array]
+    notes: Sequence[str] = ()
+
+    def rows(self, source: Source) -> Rows:
+        known = self.layout.design.spellings() | dict(self.spellings)
+        columns = Columns(source, self.layout.wanted(response=True), self.options, known)
+        with naming_rows(source.row_name):
+            return arrays(self.layout, columns, response=True, fitting=False)
+
+    def fold(self, source: Source, fn: Callable[[Rows], Any], merge: Callable[..., Any]) -> Summary:
+        """A formula may have far more terms than the table has columns, so it goes in slices."""
+        width = len(self.rows(source.slice(slice(0, 0))).terms)
+        size = 2 * chunk_rows(width * len(self.layout.design.formula.responses))
+        parts = (
+            self.rows(source.slice(part)) for part in slices(source.rows, size) or [slice(0, 0)]
+        )
+        return reduce(merge, (Summary.of(rows, fn(rows), source.typed) for rows in parts))
+
+    def finish(self, total: Summary) -> Summary:
+        """Look-alike keys may have been in different chunks."""
+        if self.options.on_similar(total.typed) == "ask":
+            for name in self.layout.by:
+                keys = total.groups.keys[name].unique()
+                if is_text(keys.type):
+                    usual = usual_spellings(keys, np.ones(len(keys)), self.spellings.get(name))
+                    refuse_look_alikes(name, keys, usual)
+        return replace(total, notes=[*total.notes, *self.notes])
+
+
+def _reduced(dtype: Any, rows: Rows) -> GroupedFactors:
+    return rows.grouped().reduced(dtype)
+
+
+def _merge_factors(a: Summary, b: Summary) -> Summary:
+    groups, where = a.groups.union(b.groups)
+    check_memory(0, len(a.terms), len(groups))
+    factor = merge_groups(a.data.factor, b.data.factor, where, len(groups))
+    return a.joined(b, replace(a.data, factor=factor), groups)
+
+
+def reduce_table(table: Source | Parts, reader: Reader, dtype: Any) -> Summary:
+    """Each group's factor, in sorted order. Memory is needed for the groups and one chunk."""
+    each = partial(reader.fold, fn=partial(_reduced, dtype), merge=_merge_factors)
+    total = each(table) if isinstance(table, Source) else table.fold(each, _merge_factors)
+    order = total.groups.order()
+    data = replace(total.data, factor=flat_take(total.data.factor, order.shape, order))
+    return reader.finish(replace(total, data=data, groups=total.groups.take(order)))
+
+
+def in_a_list(rows: Rows) -> list[GroupedRows]:
+    return [rows.grouped()]
+
+
+def gather_rows(a: Summary, b: Summary) -> Summary:
+    """Where each `data` is a list of rows, whose codes are among that summary's groups."""
+    groups, where = a.groups.union(b.groups)
+    pieces = [*a.data, *(_recoded(piece, where) for piece in b.data)]
+    check_memory(2 * sum(len(piece.rows.y) for piece in pieces), len(a.terms), 0)
+    return a.joined(b, pieces, groups)
+
+
+def _recoded(piece: GroupedRows, where: np.ndarray) -> GroupedRows:
+    codes = np.append(where, -1)[piece.groups.codes]
+    return GroupedRows(piece.rows, ragged.Groups(codes, len(where)))
+
+
+def stacked(total: Summary) -> Summary:
+    """A list of rows as one, with the groups in sorted order."""
+    order, pieces = total.groups.order(), total.data
+    rows = jax.tree.map(lambda *each: np.concatenate(each), *(piece.rows for piece in pieces))
+    codes = np.concatenate([piece.groups.codes for piece in pieces])
+    data = _recoded(GroupedRows(rows, ragged.Groups(codes, len(order))), np.argsort(order))
+    return replace(total, data=data, groups=total.groups.take(order))
+
+
+def collect_table(table: Parts, reader: Reader) -> Summary:
+    """All the rows as numbers, for the families whose routes go over them many times."""
+    each = partial(reader.fold, fn=in_a_list, merge=gather_rows)
+    return reader.finish(stacked(table.fold(each, gather_rows)))

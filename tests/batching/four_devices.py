@@ -1,0 +1,41 @@
+"""Run by `test_devices` in a process that has four devices. It saves its results in a folder."""
+
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import bayesjax as bj
+from bayesjax.batching import devices
+from tests.support import dense
+from tests.support.data import regressions
+
+METHODS = [bj.Exact(), bj.Laplace(), bj.NUTS(), bj.MCMC(), bj.SVI(), bj.SVGD()]
+DATA = regressions(batch=(7,), n=400)
+
+
+def fit(method, X, y, weights):
+    return bj.fit(X, y, dense.prior("conjugate"), method=method, weights=weights)
+
+
+def main(folder):
+    assert jax.local_device_count() == 4
+    for method in METHODS:
+        fit(method, *DATA).save(folder / f"{type(method).__name__}.bjx")
+    # Short chains fail their checks, so these are also retried.
+    short = bj.MCMC(num_draws=100, max_attempts=2)
+    for kind, method in ((AxisType.Explicit, bj.Exact()), (AxisType.Auto, short)):
+        mesh = jax.make_mesh((4,), ("mine",), (kind,), devices=jax.devices()[::-1])
+        sharding = NamedSharding(mesh, PartitionSpec("mine"))
+        post = fit(method, *jax.device_put([a[:4].astype(np.float32) for a in DATA], sharding))
+        assert post.coef.mean.sharding.is_equivalent_to(sharding, 2)
+        post.save(folder / f"sharded-{type(method).__name__}.bjx")
+    devices.on_accelerator = lambda: True
+    fit(short, *DATA).save(folder / "resident.bjx")
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_disable_most_optimizations", True)
+    main(Path(sys.argv[1]))

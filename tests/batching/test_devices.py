@@ -1,0 +1,47 @@
+"""Four simulated devices give the one-device result, and exchange no problem's data."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import bayesjax as bj
+from tests.batching.four_devices import DATA, METHODS, fit
+
+COLLECTIVE = re.compile(r"= (\S+) (?:all-gather|all-reduce|all-to-all|collective-permute)\S*\(")
+
+
+def assert_near(post, expected, error):
+    assert_allclose((post.coef.mean - expected.coef.mean) / expected.coef.sd, 0, atol=error)
+    assert_allclose(post.coef.sd, expected.coef.sd, rtol=error)
+
+
+def test_every_route_on_four_devices(tmp_path):
+    flags = (
+        f"--xla_force_host_platform_device_count=4 --xla_dump_to={tmp_path} --xla_dump_hlo_as_text"
+    )
+    environment = {
+        "JAX_PLATFORMS": "cpu",
+        "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flags}",
+    }
+    command = [sys.executable, "-m", "tests.batching.four_devices", tmp_path]
+    subprocess.run(command, env=os.environ | environment, cwd=Path(__file__).parents[2], check=True)
+
+    for method in METHODS:
+        post = bj.load(tmp_path / f"{type(method).__name__}.bjx")
+        assert post.ok.all()
+        assert_near(post, fit(method, *DATA), 0.15 if method.needs_key else 1e-9)
+    exact = fit(bj.Exact(), *DATA)
+    assert_near(bj.load(tmp_path / "sharded-Exact.bjx"), exact[:4], 1e-3)
+    for name, expected in {"sharded-MCMC": exact[:4], "resident": exact}.items():
+        post = bj.load(tmp_path / f"{name}.bjx")
+        assert np.any(post.diagnostics.attempts == 2)
+        assert_near(post, expected, 0.3)  # 4 errors of 200 effective draws
+
+    programs = [file.read_text() for file in tmp_path.glob("*after_optimizations.txt")]
+    assert sum("num_partitions=4" in program for program in programs) > 2 * len(METHODS)
+    assert {shape for program in programs for shape in COLLECTIVE.findall(program)} <= {"pred[]"}

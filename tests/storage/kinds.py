@@ -1,0 +1,91 @@
+"""A small result of each kind, and what is read from it.
+
+`python -m tests.storage.kinds` saves them under `formats/`, once for each new format version.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+
+import bayesjax as bj
+from bayesjax.storage.archive import VERSION
+from tests.support import dense
+from tests.support.data import quietly, regressions
+
+FORMATS = Path(__file__).with_name("formats")
+X, Y, W = regressions(n=400)
+TABLE = pd.DataFrame(
+    {
+        "shop": np.repeat(["007", "7", "서울"], 40),
+        "kind": np.tile(["a", "b"], 60),
+        "day": pd.date_range("2024-01-01", periods=120),
+        "x": X[0, :120, 1],
+        "y": Y[0, :120],
+        "w": W[0, :120],
+    }
+)
+
+
+def by(method):
+    return lambda: bj.fit(X, Y, dense.prior("conjugate"), method=method, weights=W)
+
+
+def coin(heads):
+    numpyro.sample("heads", dist.Binomial(20, numpyro.sample("p", dist.Beta(1, 1))), obs=heads)
+
+
+def independent():
+    sigma = dist.FoldedDistribution(dist.StudentT(3.0, 0.0, 2.0))
+    return bj.fit(X, Y, bj.Independent([None, dist.Normal(0, 2), dist.Normal(1, 3)], sigma))
+
+
+KINDS = {
+    "conjugate": by(bj.Exact()),
+    "zellner": lambda: bj.fit(X[0], Y, bj.Zellner()),
+    "quadrature": independent,
+    "pooled": lambda: bj.fit(X, Y, bj.Pooled(coef=False)),
+    "ols": lambda: bj.ols(X, Y),
+    "laplace": by(bj.Laplace()),
+    "hmc": by(bj.HMC(keep=4)),
+    "nuts": by(bj.NUTS(keep=4)),
+    "mcmc": by(bj.MCMC(keep=4)),
+    "svi": by(bj.SVI()),
+    "svgd": by(bj.SVGD()),
+    "model": lambda: bj.fit_model(coin, {"heads": [3, 17]}, bj.HMC(num_draws=20)),
+    "proportion": lambda: bj.beta_binomial([3, 5, 9], 20, prior=bj.Pooled()),
+    "table": lambda: bj.fit_table(
+        "y ~ ns(x, 3) + kind + center(day)", TABLE, by="shop", weights="w"
+    ),
+    "table-pooled-logistic": lambda: bj.fit_table(
+        "I(y > x) ~ x", TABLE, by="shop", family="bernoulli", prior=bj.Pooled(), method=bj.Laplace()
+    ),
+}
+
+
+def readings(result):
+    """Numbers that between them depend on everything that a result holds."""
+    if isinstance(result, bj.TableFit):
+        frames = result.summary(), result.predict(TABLE[::7])
+        found = [frame.select_dtypes("number").to_numpy(float) for frame in frames]
+    elif hasattr(result, "sites"):
+        found = [result.sites["p"].mean, result.draws["p"]]
+    elif hasattr(result, "stderr"):
+        found = [result.coef, *result.interval()]
+    elif hasattr(result, "successes"):
+        found = [*result.interval(), result.update(1, 2).mean]
+    else:
+        new = result.predict(X[0, :5], weights=W[0, :5])
+        found = [*result.coef.interval(), result.sigma.sd, new.mean, new.epistemic_var]
+    return np.concatenate([np.ravel(each) for each in found])
+
+
+if __name__ == "__main__":
+    folder = FORMATS / str(VERSION)
+    folder.mkdir()
+    results = {name: quietly(make) for name, make in KINDS.items()}
+    for name, result in results.items():
+        result.save(folder / f"{name}.bjx")
+    np.savez(folder / "readings.npz", **{name: readings(each) for name, each in results.items()})

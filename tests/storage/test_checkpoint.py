@@ -1,0 +1,84 @@
+"""A run that is stopped and resumed equals an unbroken one."""
+
+import multiprocessing
+import os
+import signal
+
+import jax
+import pytest
+from numpy.testing import assert_array_equal
+
+import bayesjax as bj
+from bayesjax.methods import approximate
+from bayesjax.storage import checkpoint
+from tests.storage.kinds import W, X, Y
+from tests.support import dense
+
+
+def fit(method, folder=None, y=Y, key=0):
+    return bj.fit(
+        X, y, dense.prior("conjugate"), method=method, weights=W, key=key, checkpoint=folder
+    )
+
+
+@pytest.fixture(autouse=True)
+def one_problem_a_piece(monkeypatch):
+    monkeypatch.setattr(approximate, "CHUNK_VALUES", 1)
+
+
+def count_saves(patch, then=lambda: None):
+    saves, save = [], checkpoint.save
+
+    def counting(*arguments):
+        if len(saves) == 2:
+            then()
+        saves.append(save(*arguments))
+
+    patch(checkpoint, "save", counting)
+    return saves
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("method", [bj.MCMC(), bj.SVI(), bj.SVGD()], ids=lambda m: type(m).__name__)
+def test_only_the_unfinished_pieces_run_again(method, tmp_path, monkeypatch):
+    with monkeypatch.context() as first, pytest.raises(KeyboardInterrupt):
+        count_saves(first.setattr, interrupt)
+        fit(method, tmp_path)
+    saves = count_saves(monkeypatch.setattr)
+    jax.tree.map(assert_array_equal, fit(method, tmp_path), fit(method))
+    assert len(saves) == len(Y) - 2
+
+
+def killed(folder, cache):
+    jax.config.update("jax_compilation_cache_dir", cache[0])
+    jax.config.update("jax_disable_most_optimizations", cache[1])
+    approximate.CHUNK_VALUES = 1
+    count_saves(setattr, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    fit(bj.MCMC(), folder)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+def test_after_a_kill_and_with_a_damaged_piece(tmp_path):
+    unbroken = fit(bj.MCMC())
+    cache = jax.config.jax_compilation_cache_dir, jax.config.read("jax_disable_most_optimizations")
+    process = multiprocessing.get_context("spawn").Process(target=killed, args=(tmp_path, cache))
+    process.start()
+    process.join()
+    pieces = sorted(tmp_path.glob("*.bjx"))
+    assert (process.exitcode, len(pieces)) == (-signal.SIGKILL, 2)
+    pieces[0].write_bytes(b"damaged")
+    jax.tree.map(assert_array_equal, fit(bj.MCMC(), tmp_path), unbroken)
+
+
+def test_another_run_s_folder_is_refused(tmp_path):
+    fit(bj.SVI(), tmp_path / "run")
+    with pytest.raises(ValueError, match="other data"):
+        fit(bj.SVI(), tmp_path / "run", y=Y + 1e-9)
+    for changed in ({"method": bj.SVI(num_steps=99)}, {"method": bj.SVI(), "key": 1}):
+        with pytest.raises(ValueError, match="other settings"):
+            fit(folder=tmp_path / "run", **changed)
+    with pytest.raises(ValueError, match="other files"):
+        fit(bj.SVI(), tmp_path)

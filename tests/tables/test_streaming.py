@@ -1,0 +1,136 @@
+"""A table read in chunks gives what it gives in memory."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import bayesjax as bj
+from bayesjax.tables.formula.values import Values
+from bayesjax.tables.reading import source
+from tests.support.data import quietly
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesjax.DataWarning")
+FORMULA = "sales ~ kind + ns(price, 3) + poly(scale(units), 2) + center(day) + I(size == 'small')"
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(source, "CHUNK_CELLS", 200)
+
+
+@pytest.fixture
+def table(shops):
+    """The first level, and the first group, come only at the end."""
+    shops.loc[112:, "kind"] = "amber"
+    shops.loc[118:, "shop"] = "central"
+    shops.loc[[3, 70], "price"] = np.nan
+    return shops
+
+
+def in_thirds(table, write):
+    for number in range(3):
+        write(table[40 * number : 40 * number + 40].iloc[:, :: (-1) ** number], number)
+
+
+def assert_same(fit, whole):
+    assert_frame_equal(fit.summary(), whole.summary(), rtol=1e-9, atol=1e-9)
+    assert fit.rows == whole.rows
+
+
+@pytest.mark.parametrize("form", ["one.csv.gz", "one.parquet", "*.csv", "*.parquet", "folder"])
+def test_every_form_equals_the_fit_in_memory(table, form, reducer):
+    if form == "one.csv.gz":
+        table.to_csv(form, index=False)
+    elif form == "one.parquet":
+        table.to_parquet(form, row_group_size=50)
+    elif form == "folder":
+        table.to_parquet(form, partition_cols=["size"])
+    elif form == "*.csv":
+        in_thirds(table, lambda part, number: part.to_csv(f"{number}.csv", index=False))
+    else:
+        in_thirds(table, lambda part, number: part.to_parquet(f"{number}.parquet"))
+    fit, whole = (quietly(bj.fit_table, FORMULA, data, by="shop") for data in (form, table))
+    assert_same(fit, whole)
+    assert "kind[T.blue]" in fit.terms
+    assert_allclose(np.sort(fit.predict(form)["mean"]), np.sort(whole.predict(table)["mean"]))
+    assert_same(quietly(fit.update, form), quietly(whole.update, table))
+
+
+def test_no_more_than_a_chunk_is_ever_an_array(table, monkeypatch):
+    from bayesjax.tables.streaming import reduction
+
+    lengths, arrays = [], reduction.arrays
+    monkeypatch.setattr(
+        reduction, "arrays", lambda *a, **k: lengths.append(a[1].rows) or arrays(*a, **k)
+    )
+    table.to_parquet("one.parquet")
+    quietly(bj.fit_table, "sales ~ price + units", "one.parquet", by="shop")
+    assert (max(lengths), sum(lengths)) == (50, len(table))
+
+
+def test_another_family_and_several_responses(table):
+    table.to_parquet("one.parquet")
+    for formula, options in {
+        "I(sales > 800) ~ price": {"family": "bernoulli", "method": bj.Laplace()},
+        "cbind(sales, units) ~ kind": {},
+    }.items():
+        assert_same(
+            *(quietly(bj.fit_table, formula, d, "shop", **options) for d in ("one.parquet", table))
+        )
+
+
+def test_a_declared_order_of_levels_is_kept(table):
+    table["kind"] = pd.Categorical(table.kind, ["red", "amber", "green", "blue"], ordered=True)
+    table.to_parquet("one.parquet", row_group_size=30)
+    assert_same(*(bj.fit_table("sales ~ kind + price", data) for data in ("one.parquet", table)))
+
+
+def test_a_folder_s_keys_stay_as_typed(line):
+    pd.concat([line.assign(store="007"), line.assign(store="7")]).to_parquet(
+        "d", partition_cols=["store"]
+    )
+    assert list(bj.fit_table("y ~ x", "d", by="store")) == ["007", "7"]
+
+
+def test_an_error_names_the_file_and_its_row(table):
+    table = table.astype({"price": object})
+    table.loc[115, "price"] = "free"
+    in_thirds(table, lambda part, number: part.to_csv(f"{number}.csv", index=False))
+    with pytest.raises(bj.InputError, match=r"'price', row 36 of 2\.csv: 'free'"):
+        bj.fit_table("sales ~ price", "*.csv")
+    table[:9].drop(columns="price").to_csv("2.csv")
+    with pytest.raises(bj.InputError, match="no column 'price'"):
+        bj.fit_table("sales ~ price", "*.csv")
+    with pytest.raises(bj.InputError, match="no file that matches"):
+        bj.fit_table("sales ~ price", "*.tsv")
+
+
+@pytest.mark.parametrize("column", ["shop", "kind"])
+def test_look_alikes_in_different_chunks(table, column):
+    table.assign(
+        **{column: table[column].where(table.index >= 40, table[column].str.upper())}
+    ).pipe(in_thirds, lambda part, number: part.to_csv(f"{number}.csv", index=False))
+    with pytest.raises(bj.InputError, match="--similar"):
+        bj.fit_table("sales ~ kind", "*.csv", by="shop")
+    merged = quietly(bj.fit_table, "sales ~ kind", "*.csv", by="shop", similar="merge")
+    assert_same(merged, quietly(bj.fit_table, "sales ~ kind", table, by="shop"))
+
+
+def test_a_total_that_cannot_be_checked_is_refused(table):
+    table.loc[120] = ["Total", "", "", pd.NaT, 1, 1, table.sales.sum()]
+    table.to_csv("one.csv", index=False)
+    with pytest.raises(bj.InputError, match="looks like a total"):
+        bj.fit_table("sales ~ price", "one.csv")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_quantiles_over_blocks_are_numpy_s(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_cauchy(500).round(seed) * 10.0 ** rng.integers(-200, 200)
+    blocks = [np.sort(part) for part in np.split(x, [0, 7, 300])]
+    q = np.linspace(0, 1, 8)
+    found = Values(lambda fn: list(map(fn, blocks))).quantiles(q)
+    assert_allclose(found, np.quantile(x, q), rtol=1e-14)
