@@ -29,6 +29,10 @@ WORKLOADS = {
     "pooled-logistic": "pooling.logistic_coverage",
     "pooled-gapminder": "pooling.gapminder",
     "pooled-flights": "pooling.flights",
+    "streaming": "large.streaming",
+    "cluster": "large.cluster",
+    "startup": "startup.startup",
+    "device": "device.device",
     "limma": "pooling_peers.limma",
 }
 

@@ -18,13 +18,14 @@ def pytest_configure(config):
     # code optimisation, which makes compiling three times quicker. `XLA_FLAGS= pytest` keeps it.
     # A worker inherits the flags that the main process set.
     if os.environ.get("XLA_FLAGS", QUICK_FLAGS) == QUICK_FLAGS:
-        os.environ["XLA_FLAGS"] = QUICK_FLAGS
+        os.environ.update(XLA_FLAGS=QUICK_FLAGS, JAX_DISABLE_MOST_OPTIMIZATIONS="1")
         jax.config.update("jax_disable_most_optimizations", True)
     # A silent broadcast between a batch axis and a row axis is the classic bug in batched code.
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if hasattr(config, "cache"):
-        # Compiling is most of the suite's time. Workers, and later runs, share the programs.
-        jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("xla")))
+        # Compiling is most of the suite's time. Workers and commands share the programs.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(config.cache.mkdir("xla"))
+        jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

@@ -137,7 +137,7 @@ def put(tree: T, batch: Shape, where: np.ndarray, new: T, in_place: bool = False
     def patch(old: Array, part: Array) -> Array:
         if isinstance(old, jax.Array) and batch:
             return patched(old, np.unravel_index(where, batch), np.asarray(part))
-        own = np.require(old, requirements="CW") if in_place else np.array(old, order="C")
+        own = np.require(old, requirements=["C", "W"]) if in_place else np.array(old, order="C")
         flat = own.reshape(-1, *old.shape[len(batch) :])
         flat[where] = part
         return namespace(old).asarray(flat.reshape(old.shape))

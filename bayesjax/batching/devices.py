@@ -53,7 +53,7 @@ def on_each_shard(
     )
 
 
-def move(mesh: Mesh, leaf: jax.Array, spec: PartitionSpec) -> jax.Array:
+def move(mesh: Any, leaf: jax.Array, spec: PartitionSpec) -> jax.Array:
     """A mesh with explicit axes must be told to spread an array that is not yet spread."""
     return jax.sharding.reshard(leaf, NamedSharding(mesh, spec)) if mesh.explicit_axes else leaf
 

@@ -80,7 +80,7 @@ def _factor(X: np.ndarray, y: np.ndarray, columns: tuple, out: tuple, done: np.n
                 for lane in range(LANES):
                     shift[LANES * j + lane] = shifts[s, j]
                 shift[LANES * (k + 1) + j] = shifts[s, j]
-            shifted_gram(X[g], y[g], shift, L, s, columns)
+            shifted_gram(X[g], y[g], shift, L, s, columns)  # type: ignore[call-arg]
             for j in range(k):
                 level, i = X[g, 0, j], 1
                 while i < n and X[g, i, j] == level:

@@ -136,8 +136,8 @@ class Approximate(Method):
                 return some(*own, index.shape)
             # The draws are checked and thinned where they were made, and only then fetched.
             with on_host():
-                own, length = devices.place(own, len(index))
-                found = some(*own, (length,))
+                (placed, seeds), length = devices.place(own, len(index))
+                found = some(placed, seeds, (length,))
             return jax.tree.map(lambda a: np.asarray(a)[: len(index)], found)
 
         def chunks() -> Iterator[tuple[np.ndarray, Any]]:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from bayesjax.batching.arrays import Array, has_jax, namespace
-from bayesjax.model.special import invert, library
+from bayesjax.model.special import invert, library, log_beta
 
 # Halvings that narrow any bracket of logits to float64's precision.
 BISECTIONS = 56
@@ -15,9 +15,9 @@ BISECTIONS = 56
 
 def log_pmf(successes: Array, trials: Array, a: Array, b: Array) -> Array:
     """log of C(n, s) B(a + s, b + n - s) / B(a, b)."""
-    betaln, failures = library(successes, trials, a, b).betaln, trials - successes
-    log_choose = -namespace(trials).log1p(trials) - betaln(successes + 1, failures + 1)
-    return log_choose + betaln(a + successes, b + failures) - betaln(a, b)
+    failures = trials - successes
+    log_choose = -namespace(trials).log1p(trials) - log_beta(successes + 1, failures + 1)
+    return log_choose + log_beta(a + successes, b + failures) - log_beta(a, b)
 
 
 def mixture_cdf(x: Array, a: Array, b: Array) -> Array:

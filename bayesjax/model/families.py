@@ -218,19 +218,6 @@ class Poisson(Family):
         return jnp.log(rows.y + 0.5), rows.y + 0.5
 
 
-def _log_rising(phi: Array, y: Array) -> Array:
-    """log Gamma(phi + y) - log Gamma(phi) - y log phi, by Stirling's series where they cancel."""
-
-    def remainder(x: Array) -> Array:
-        r = x**-2
-        return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
-
-    is_small = phi < 10
-    small, large = jnp.where(is_small, phi, 10), jnp.where(is_small, 10, phi)
-    series = (large + y - 0.5) * jnp.log1p(y / large) - y + remainder(large + y) - remainder(large)
-    return jnp.where(is_small, gammaln(small + y) - gammaln(small) - y * jnp.log(small), series)
-
-
 @settings
 class NegativeBinomial(Poisson):
     name = "negative_binomial"
@@ -238,7 +225,11 @@ class NegativeBinomial(Poisson):
 
     def kernel(self, eta: Array, log_extra: Array, rows: Rows) -> Array:
         phi = jnp.exp(log_extra)
-        return _log_rising(phi, rows.y) + rows.y * eta - (phi + rows.y) * softplus(eta - log_extra)
+        return (
+            special.log_rising(phi, rows.y)
+            + rows.y * eta
+            - (phi + rows.y) * softplus(eta - log_extra)
+        )
 
     def variance(self, eta: Array, log_extra: Array, rows: Rows) -> Array:
         return jnp.exp(eta) + jnp.exp(2 * eta - log_extra)

@@ -95,7 +95,8 @@ class ProgramTarget(Target):
         return program.model, (), self.data | (self.shared or {}) | dict(program.constants), values
 
     def log_density(self, z: Array) -> Array:
-        return -jnp.asarray(potential_energy(*self._call(z)), z.dtype)
+        with handlers.block():  # SVI runs this inside a model of its own
+            return -jnp.asarray(potential_energy(*self._call(z)), z.dtype)
 
     def report(self, z: Array) -> Array:
         values = constrain_fn(*self._call(z), return_deterministic=True)

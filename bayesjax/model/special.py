@@ -42,6 +42,29 @@ def log_half_step(a: Array) -> Array:
     return xp.where(a < switch, gammaln(small + 0.5) - gammaln(small) - xp.log(small) / 2, series)
 
 
+def log_rising(phi: Array, y: Array) -> Array:
+    """log Gamma(phi + y) - log Gamma(phi) - y log phi, by Stirling's series where they cancel."""
+
+    def remainder(x: Array) -> Array:
+        r = x**-2
+        return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
+
+    is_small = phi < 10
+    small, large = jnp.where(is_small, phi, 10), jnp.where(is_small, 10, phi)
+    series = (large + y - 0.5) * jnp.log1p(y / large) - y + remainder(large + y) - remainder(large)
+    return jnp.where(
+        is_small, jsp.gammaln(small + y) - jsp.gammaln(small) - y * jnp.log(small), series
+    )
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    """JAX's own keeps only 7 digits."""
+    if not has_jax(a, b):
+        return scipy.special.betaln(a, b)
+    low, high = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+    return jsp.gammaln(low) - log_rising(high, low) - low * jnp.log(high)
+
+
 def t_log_pdf(x: Array, df: Array) -> Array:
     xp = namespace(x, df)
     return log_half_step(df / 2) - math.log(2 * math.pi) / 2 - (df + 1) / 2 * xp.log1p(x**2 / df)

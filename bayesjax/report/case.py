@@ -31,7 +31,7 @@ class Case:
     frame: pa.Table | None = None
 
 
-def extras_of(rows: Rows) -> dict[str, np.ndarray]:
+def extras_of(rows: Rows) -> dict[str, Any]:
     return {name: getattr(rows, name) for name in OPTIONAL if name in rows.uses}
 
 

@@ -24,7 +24,15 @@ from bayesjax.report.accuracy import Reference
 from bayesjax.report.case import extras_of
 from bayesjax.report.comparison import Comparison, Subject, Trial
 from bayesjax.report.named import array_terms, index_label, key_label
-from bayesjax.report.routes import LONG_NUTS, as_route, choose_routes, quietly, route_name, timed
+from bayesjax.report.routes import (
+    LONG_NUTS,
+    Timed,
+    as_route,
+    choose_routes,
+    quietly,
+    route_name,
+    timed,
+)
 from bayesjax.tables.errors import counted, warn
 from bayesjax.tables.formula.evaluate import Functions
 from bayesjax.tables.layout import Layout
@@ -143,7 +151,7 @@ def _run(
         method.check(family, prior)
     # Apart, so that no route shares its random numbers with the reference.
     route_key, reference_key, noise_key = _random(key, 1).integers(2**31, size=3)
-    runs = {}
+    runs: dict[str, Timed] = {}
     with showing_progress("Comparing"):
         for name, method in [*routes.items(), (None, reference)]:
             report(f"Running {name or 'the reference'}", len(runs), len(routes) + 1)

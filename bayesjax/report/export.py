@@ -163,7 +163,7 @@ def _container(groups: dict[str, Any]) -> Any:
     import xarray
 
     attrs = {"inference_library": "bayesjax"}
-    sets = {name: xarray.Dataset(*group, attrs=attrs) for name, group in groups.items()}
+    sets = {name: xarray.Dataset(data, coords, attrs) for name, (data, coords) in groups.items()}
     for name, found in sets.items():
         unlabelled = (dim for dim in found.dims if dim not in found.coords)
         sets[name] = found.assign_coords({dim: np.arange(found.sizes[dim]) for dim in unlabelled})

@@ -107,7 +107,7 @@ def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> 
     ]
     if table.num_rows > MAX_TABLE_ROWS:
         text.append(f"These are the first {MAX_TABLE_ROWS} of {table.num_rows} terms.")
-    figures = []
+    figures: list[str] = []
     if data is not None and not whole.table.layout.design.formula.many:
         case = one_case(whole.table, data, None, None, reading)
         lines = numeric_predictors(case)[:MAX_LINES]

@@ -87,7 +87,7 @@ def fit_table(
     warn([*read.notes, *read.counts.notes])
     if posterior is None:
         with showing_progress("Fitting"):
-            names = {"terms": read.terms, "ids": read.groups.hashes}
+            names: dict = {"terms": read.terms, "ids": read.groups.hashes}
             posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
     warn_flagged(posterior.status, read.groups.describe)
     return TableFit(posterior, read.terms, read.counts, layout, read.groups, read.library)

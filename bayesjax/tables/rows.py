@@ -127,7 +127,7 @@ def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -
         extras[role] = extras[role] + column(node) if role in extras else column(node)
     responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
     y = np.column_stack(responses).ravel() if formula.many else responses[0]
-    if formula.many and (gaps := np.count_nonzero(np.isnan(y))):
+    if formula.many and (gaps := int(np.isnan(y).sum())):
         notes.append(f"Left out {counted(gaps, 'missing response')}, each from its own regression.")
     source, notes = columns.source, [*columns.notes, *notes]
     rows = Rows(

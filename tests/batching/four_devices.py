@@ -37,5 +37,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_disable_most_optimizations", True)
     main(Path(sys.argv[1]))

@@ -26,6 +26,7 @@ def test_every_route_on_four_devices(tmp_path):
     )
     environment = {
         "JAX_PLATFORMS": "cpu",
+        "JAX_ENABLE_COMPILATION_CACHE": "0",  # so that every program is dumped
         "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flags}",
     }
     command = [sys.executable, "-m", "tests.batching.four_devices", tmp_path]

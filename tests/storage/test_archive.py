@@ -88,7 +88,7 @@ def test_the_caller_s_code_is_not_saved(file):
 def test_distributions_come_back(sigma, file):
     prior = bj.Independent(dist.StudentT(3.0, np.arange(3.0), 2.0), sigma).bind(3)[0]
     archive.save(prior, file)
-    jax.tree.map(assert_allclose, bj.load(file), prior)
+    assert jax.tree.all(jax.tree.map(np.allclose, bj.load(file), prior))
 
 
 def test_damage_anywhere_is_an_error_or_changes_nothing(file):

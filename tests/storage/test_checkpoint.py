@@ -52,9 +52,7 @@ def test_only_the_unfinished_pieces_run_again(method, tmp_path, monkeypatch):
     assert len(saves) == len(Y) - 2
 
 
-def killed(folder, cache):
-    jax.config.update("jax_compilation_cache_dir", cache[0])
-    jax.config.update("jax_disable_most_optimizations", cache[1])
+def killed(folder):
     approximate.CHUNK_VALUES = 1
     count_saves(setattr, lambda: os.kill(os.getpid(), signal.SIGKILL))
     fit(bj.MCMC(), folder)
@@ -63,8 +61,7 @@ def killed(folder, cache):
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
 def test_after_a_kill_and_with_a_damaged_piece(tmp_path):
     unbroken = fit(bj.MCMC())
-    cache = jax.config.jax_compilation_cache_dir, jax.config.read("jax_disable_most_optimizations")
-    process = multiprocessing.get_context("spawn").Process(target=killed, args=(tmp_path, cache))
+    process = multiprocessing.get_context("spawn").Process(target=killed, args=(tmp_path,))
     process.start()
     process.join()
     pieces = sorted(tmp_path.glob("*.bjx"))

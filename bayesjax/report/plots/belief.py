@@ -89,7 +89,7 @@ def draw_update(case: Case, ax: Any, j: int) -> Any:
     if not np.isfinite(ends).all():
         raise style.NothingToPlot(f"The data do not identify {name!r}; choose another term.")
     flat = {} if isinstance(post.family, Gaussian) else {"prior": Independent(None)}
-    model = flat | {"family": post.family, "method": Laplace() if flat else None}
+    model: dict = flat | {"family": post.family, "method": Laplace() if flat else None}
     alone = quietly(lambda: fit(rows.X, rows.y, **model, **extras_of(rows)))
     own = span(alone, j, 0.01)
     bounded = np.isfinite(own).all()

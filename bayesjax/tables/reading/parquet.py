@@ -60,7 +60,8 @@ def row_groups(
     asked = set(map(loose, wanted))
     columns = [name for name in schema.names if EVERY_COLUMN in wanted or loose(name) in asked]
     for file, fragment in zip(files, fragments, strict=True):
-        skipped, ids, rows = 0, [], 0
+        skipped = rows = 0
+        ids: list[int] = []
         for number, group in enumerate(fragment.row_groups, 1):
             ids, rows = [*ids, group.id], rows + group.num_rows
             if rows >= chunk_rows(len(columns)) or number == fragment.num_row_groups:

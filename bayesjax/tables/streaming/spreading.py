@@ -37,11 +37,13 @@ def _deal(count: int, part: Summary | None) -> list[Summary | None]:
     return [one(number) if np.any(share == number) else None for number in range(count)]
 
 
-def _fit(model: dict[str, Any], checkpoint: Path | None, share: Summary | None) -> Summary | None:
+def _fit(
+    model: dict[str, Any], checkpoint: PathLike | None, share: Summary | None
+) -> Summary | None:
     if share is None:
         return None
     share = stacked(share)
-    names = {"terms": share.terms, "ids": share.groups.hashes, "checkpoint": checkpoint}
+    names: dict = {"terms": share.terms, "ids": share.groups.hashes, "checkpoint": checkpoint}
     return replace(share, data=fit_groups(share.data, **names, **model))
 
 
