@@ -19,10 +19,10 @@ from bayesjax.model.population import Population
 MEAN_SCALE = 10.0  # of a Student-t with 3 degrees of freedom
 SD_SCALE = 1.0  # of a half Student-t with 3 degrees of freedom
 LKJ_SHAPE = 2.0
-LOG_DF_PRIOR = (2.0, 1.5)  # Normal
+LOG_DF_PRIOR = (2.3, 1.0)  # Normal
 LOG_SCALE_SD = 2.5  # Normal, about the groups' median residual sd
-# With pooled coefficients, a group without rows must still have a finite variance.
-MIN_DF = 2.5
+# With pooled coefficients, a group without rows needs a noise whose tail can be integrated.
+MIN_DF = 0.5
 
 
 @settings
