@@ -61,7 +61,7 @@ def _statuses(whole: Named) -> list[Section]:
     status, rows = whole.post.status, []
     for code in map(Status, np.unique(status[status != Status.OK])):
         where = np.flatnonzero(status == code)
-        names = "; ".join(plain(whole.label(i)) for i in where[:3]) + "; …" * (len(where) > 3)
+        names = "; ".join(plain(whole.label(i)) for i in where[:3]) + "\u00a0…" * (len(where) > 3)
         rows.append(
             {"status": code.label, "groups": len(where), "which": names, "remedy": code.remedy}
         )

@@ -16,6 +16,8 @@ from bayesjax.report.plots.style import COLOURS, GREY, INK, plain
 ERROR_FLOOR = 0.002
 MARKERS = "osD^vP*Xh"
 JOINT_DRAWS, CONTOUR_DRAWS = 400, 4000
+# Beyond this a pair would be drawn as a line, so the second is shown less its trend on the first.
+MAX_CORRELATION = 0.95
 
 
 def _colour(comparison: Comparison, name: str) -> str:
@@ -52,15 +54,15 @@ def draw_marginal(comparison: Comparison, ax: Any, problem: int, j: int) -> Any:
     reference = comparison.reference[problem]
     low, high = span(reference, j, 0.004)
     grid = np.linspace(low - (high - low) / 8, high + (high - low) / 8, POINTS)
-    ax.fill_between(
-        grid, density(reference, j, grid), color=GREY, alpha=0.3, lw=0, label="reference"
-    )
+    truth = density(reference, j, grid)
+    ax.fill_between(grid, truth, color=GREY, alpha=0.3, lw=0, label="reference")
     for name, post in comparison.posteriors.items():
         if name != "exact" and post.usable[problem]:
             curve = density(post[problem], j, grid)
             ax.plot(grid, curve, color=_colour(comparison, name), lw=1.3, label=plain(name))
-    ax.set(yticks=[], ylim=(0, None))
-    ax.locator_params("x", nbins=4)
+    # A spike runs off the top, and does not flatten the other curves.
+    ax.set(yticks=[], ylim=(0, min(ax.get_ylim()[1], 1.8 * truth.max())))
+    ax.locator_params("x", nbins=3)
     ax.spines["left"].set_visible(False)
     return style.label(ax, plain(comparison.parameters[j], 30))
 
@@ -78,16 +80,21 @@ def draw_joint(comparison: Comparison, panels: dict[str, Any], problem: int) -> 
     reference = _draws(comparison.reference[problem], CONTOUR_DRAWS)
     dependence = np.abs(np.triu(np.corrcoef(reference.T), 1))
     pair = list(np.unravel_index(dependence.argmax(), dependence.shape))
-    smooth = gaussian_kde(reference[:, pair].T)
-    low, high = np.quantile(reference[:, pair], [0.005, 0.995], axis=0)
+    x, y = (plain(comparison.parameters[j], 24) for j in pair)
+    view = np.eye(reference.shape[1])[:, pair]
+    if dependence.max() > MAX_CORRELATION:
+        slope = np.polyfit(*reference[:, pair].T, 1)[0]
+        view[pair[0], 1], y = -slope, f"{y}, less its trend"
+    reference = reference @ view
+    smooth = gaussian_kde(reference.T)
+    low, high = np.quantile(reference, [0.005, 0.995], axis=0)
     sides = np.linspace(low - (high - low) / 5, high + (high - low) / 5, 70).T
     heights = smooth(np.reshape(np.meshgrid(*sides), (2, -1))).reshape(70, 70)
-    levels = np.quantile(smooth(reference[:1000, pair].T), [0.05, 0.5])
+    levels = np.quantile(smooth(reference[:1000].T), [0.05, 0.5])
     for name, ax in panels.items():
-        points = _draws(comparison.posteriors[name][problem], JOINT_DRAWS)[:, pair]
+        points = _draws(comparison.posteriors[name][problem], JOINT_DRAWS) @ view
         ax.plot(*points.T, "o", ms=2.2, mew=0, alpha=0.7, color=_colour(comparison, name))
         ax.contour(*sides, heights, levels, colors=INK, linewidths=0.8)
         ax.set(xlim=sides[0, [0, -1]], ylim=sides[1, [0, -1]])
-        ax.locator_params(nbins=4)
-        x, y = (plain(comparison.parameters[j], 24) for j in pair)
+        ax.locator_params(nbins=3)
         style.label(ax, x, y, plain(name, 30))
