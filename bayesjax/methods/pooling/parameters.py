@@ -18,6 +18,9 @@ from bayesjax.model.population import Population
 
 MEAN_SCALE = 10.0  # of a Student-t with 3 degrees of freedom
 SD_SCALE = 1.0  # of a half Student-t with 3 degrees of freedom
+# Gaussian stand-ins understate a spread that the groups barely show, and intervals then cover 91%.
+# So with them, the prior on each sd is multiplied by this power of it.
+STAND_IN_SD_POWER = 0.3
 LKJ_SHAPE = 2.0
 LOG_DF_PRIOR = (2.3, 1.0)  # Normal
 LOG_SCALE_SD = 2.5  # Normal, about the groups' median residual sd
@@ -47,6 +50,7 @@ class Shape:
             squares = jnp.sum(rows**2, axis=1)
             root = (jnp.exp(log_sd) / jnp.sqrt(squares))[:, None] * rows
             log_prior += jnp.sum(log_sd - 2 * jnp.log1p(jnp.exp(2 * log_sd) / SD_SCALE**2 / 3))
+            log_prior += 0 if self.noise else STAND_IN_SD_POWER * log_sd.sum()
             log_prior -= 2 * jnp.log1p((mean / MEAN_SCALE) ** 2 / 3).sum()
             # The LKJ density, through rows of unit length and then sinh.
             log_prior += jnp.log(jnp.cosh(slant)).sum()
