@@ -46,6 +46,9 @@ __all__ = sorted(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'bayesjax' has no attribute {name!r}")
+    # ArviZ 1.x leaves NumPyro to load lazily. Importing a submodule first would load that twice,
+    # which breaks it.
+    import_module("numpyro")
     return getattr(import_module(_MODULE_OF[name]), name)
 
 

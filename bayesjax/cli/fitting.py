@@ -7,6 +7,7 @@ import typer
 
 from bayesjax.cli import options as o
 from bayesjax.cli.terminal import reporting_problems, say
+from bayesjax.tables.errors import counted
 
 
 def fit(
@@ -85,7 +86,6 @@ def predict(
         import pyarrow.compute as pc
 
         from bayesjax.cli import writing
-        from bayesjax.tables.errors import counted
         from bayesjax.tables.reading.options import read_options
 
         _check_level(level)
@@ -112,7 +112,8 @@ def update(
 ) -> None:
     """Add the rows of DATA to a saved exact fit, which is replaced unless --save names another.
 
-    It writes the new summary as `fit` does. After exit code 2 the saved fit is as it was.
+    It writes the new summary as `fit` does. After exit code 2 the saved fit is as it was; after 0
+    or 1 it has the new rows.
     """
     with reporting_problems():
         from bayesjax.cli import writing
@@ -132,6 +133,10 @@ def update(
             new.save(target)
             raise
         new.save(target)
+    added = new.rows.read - new.rows.left_out - (old.rows.read - old.rows.left_out)
+    say(
+        f"Added {counted(added, 'row')} and {counted(len(new) - len(old), 'group')}; saved {target}."
+    )
     _finish(new, strict)
 
 
@@ -144,6 +149,8 @@ def _load(path: str) -> Any:
     from bayesjax.storage.archive import load
     from bayesjax.tables.result import TableFit
 
+    if not Path(path).expanduser().is_file():
+        raise ValueError(f"There is no saved fit {path}. Make one with `bayesjax fit --save`.")
     result = load(path)
     if not isinstance(result, TableFit):
         raise ValueError(f"{path} is a fit of arrays, with no formula. Open it with bj.load.")
@@ -164,8 +171,6 @@ def _refuse_to_spoil(old: Any, new: Any) -> None:
 
 
 def _finish(result: Any, strict: bool) -> None:
-    from bayesjax.tables.errors import counted
-
     post = result.posterior
     rows = counted(result.rows.read - result.rows.left_out, "row")
     say(f"Fitted {counted(len(result), 'group')} from {rows}: {post.ok.sum():,} ok.")

@@ -62,7 +62,9 @@ def plain_table(fit: TableFit, data: Any, reading: dict[str, Any]) -> pa.Table:
     if design.formula.many:
         raise ValueError("This needs a fit of one response; fit the one that you want by itself.")
     names = layout.wanted(response=True)
-    columns = Columns(data, names, read_options(reading), design.spellings() | fit.keys.keys)
+    columns = Columns(
+        data, names, layout.inherited(read_options(reading)), design.spellings() | fit.keys.keys
+    )
     labelled = {name for name, as_labels in layout.inputs(response=True) if as_labels}
 
     def column(name: str) -> pa.Array:

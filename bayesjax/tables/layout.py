@@ -10,6 +10,7 @@ from bayesjax.tables.formula.evaluate import Functions, inputs
 from bayesjax.tables.formula.syntax import Node, parse
 from bayesjax.tables.formula.terms import DOT, column_names
 from bayesjax.tables.reading.columns import Columns
+from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import EVERY_COLUMN
 
 
@@ -19,12 +20,15 @@ class Layout:
     Attributes:
         roles: the column of each of "weights", "offset" and "trials" that is in use.
         functions: the caller's own, by name; the only part that is not plain data.
+        missing, similar: the reading options that say what values mean, and so outlast a file.
     """
 
     design: Design
     by: list[str]
     roles: dict[str, str]
     functions: Functions = field(default_factory=dict)
+    missing: list[str] | None = None
+    similar: str | None = None
 
     @staticmethod
     def of(
@@ -41,6 +45,17 @@ class Layout:
         if not all(isinstance(name, str) for name in (*keys, *given.values())):
             raise InputError("by, weights, offset and trials take names of columns, not values.")
         return Layout(Design(formula), list(dict.fromkeys(keys)), given, dict(functions or {}))
+
+    def inherited(self, options: ReadOptions) -> ReadOptions:
+        """A later table's options, with what earlier ones said of missing and similar values."""
+        missing = options.missing
+        if self.missing is not None:
+            missing = list(dict.fromkeys([*self.missing, *options.missing_words[1:]]))
+        return replace(options, missing=missing, similar=options.similar or self.similar)
+
+    def remembering(self, options: ReadOptions) -> "Layout":
+        missing = None if options.missing is None else options.missing_words[1:]
+        return replace(self, missing=missing, similar=options.similar)
 
     @property
     def response_key(self) -> str:
@@ -93,7 +108,7 @@ class Layout:
         design.levels.update(
             {str(f): [] for f in design.formula.factors if is_category(f, columns)}
         )
-        return replace(self, design=design)
+        return replace(self, design=design).remembering(columns.options)
 
     def for_one_group(self) -> "Layout":
         """For predicting from one group, and so from one response, with no key columns."""

@@ -100,7 +100,8 @@ class TableFit:
     def update(self, data: Any, *, scheduler: Any = None, **reading: Any) -> "TableFit":
         """A new fit of the earlier rows and these. They may bring new groups, but no new levels."""
         self.posterior.require_updatable()
-        options, layout, dtype = read_options(reading), self.layout, self.posterior.dtype
+        options, dtype = self.layout.inherited(read_options(reading)), self.posterior.dtype
+        layout = self.layout.remembering(options)
         with showing_progress("Updating"):
             with opened(data, layout.wanted(response=True), options, scheduler) as table:
                 new = reduce_table(table, Reader(layout, options, self.keys.keys), dtype)
@@ -110,7 +111,9 @@ class TableFit:
             factor = merge_groups(nothing, new.data.factor, where, len(keys))
             posterior = update_groups(self.posterior, factor)
         warn_flagged(posterior.status, keys.describe)
-        fit = replace(self, posterior=posterior, keys=keys, rows=self.rows + new.counts)
+        fit = replace(
+            self, posterior=posterior, layout=layout, keys=keys, rows=self.rows + new.counts
+        )
         return fit if len(keys) == len(self) else fit._take(keys.order())
 
     def save(self, path: PathLike) -> None:

@@ -88,7 +88,7 @@ def later_rows(
 ) -> Rows:
     """Read another table by what was learnt from the first, whose groups are given."""
     spellings = layout.design.spellings() | groups.keys
-    columns = Columns(data, layout.wanted(response), options, spellings)
+    columns = Columns(data, layout.wanted(response), layout.inherited(options), spellings)
     with naming_rows(columns.source.row_name):
         return arrays(layout, columns, response=response, fitting=False)
 
@@ -125,6 +125,12 @@ def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -
     extras: dict[str, np.ndarray] = {}
     for role, node in layout.extras():
         extras[role] = extras[role] + column(node) if role in extras else column(node)
+    for node in formula.responses if response and formula.many else ():
+        if node.kind == "name" and columns.kind(node.value) == "category":
+            raise InputError(
+                f"Column {quoted(node)} holds text, so it cannot be a response. To take every "
+                f"column but this one, write `. - {node} ~ ...`."
+            )
     responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
     y = np.column_stack(responses).ravel() if formula.many else responses[0]
     if formula.many and (gaps := int(np.isnan(y).sum())):

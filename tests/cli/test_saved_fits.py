@@ -63,3 +63,11 @@ def test_results_never_join_the_files_that_a_glob_reads(table, run):
     table("a")
     result = run("fit", "*.csv", "-f", "y ~ x", "--out", "results.csv")
     assert (result.exit_code, Path("results.csv").exists()) == (2, False)
+
+
+def test_a_fit_remembers_what_means_missing(table, run):
+    run(*table("a", extra="a,6,-999\n"), "--missing", "-999", "--save", "fit.bjx")
+    Path("new.csv").write_text("g,x,y\na,-999,1\na,7,-999.0\n")
+    assert "Added 0 rows" in run("update", "fit.bjx", "new.csv").stderr
+    assert bj.load("fit.bjx")["a"].coef.mean == pytest.approx([9 / 7, 31 / 35])
+    assert "1 missing_input" in run("predict", "fit.bjx", "new.csv").stderr

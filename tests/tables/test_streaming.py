@@ -93,6 +93,8 @@ def test_a_folder_s_keys_stay_as_typed(line):
         "d", partition_cols=["store"]
     )
     assert list(bj.fit_table("y ~ x", "d", by="store")) == ["007", "7"]
+    for one in ("d/store=007", "d/store=007/*.parquet"):
+        assert list(bj.fit_table("y ~ .", one, by="store")) == ["007"]
 
 
 def test_an_error_names_the_file_and_its_row(table):

@@ -50,7 +50,7 @@ class Columns:
         self.source = whole_table(data, wanted, options)
         self.rows = self.source.rows
         self.notes = list(self.source.notes)
-        self._options, self._spellings = options, spellings or {}
+        self.options, self._spellings = options, spellings or {}
         self._known: dict[tuple[str, str], Any] = {}
         for name in filter(EVERY_COLUMN.__ne__, wanted):
             self.source.position(name)
@@ -82,9 +82,9 @@ class Columns:
             return days_of(column)
         else:
             values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        if self._options.missing is None or self.kind(name) == "date":
+        if self.options.missing is None or self.kind(name) == "date":
             return values
-        codes = parse_numbers(pa.array(self._options.missing_words), self._options.decimal or ".")
+        codes = parse_numbers(pa.array(self.options.missing_words), self.options.decimal or ".")
         return np.where(np.isin(values, codes), np.nan, values)  # -999 is also -999.0
 
     @_once
@@ -95,7 +95,7 @@ class Columns:
         if not self.source.typed:
             labels = labels.renamed(composed(labels.values))
             self._note_na(name, labels)
-        similar = self._options.on_similar(self.source.typed)
+        similar = self.options.on_similar(self.source.typed)
         if is_text(labels.values.type) and similar != "keep":
             usual = usual_spellings(labels.values, labels.counts(), self._spellings.get(name))
             if similar == "ask":
@@ -122,22 +122,22 @@ class Columns:
 
     def _cells(self, name: str) -> Labels:
         cells = encode(self._raw(name))
-        if not is_text(cells.values.type) and self._options.missing is None:
+        if not is_text(cells.values.type) and self.options.missing is None:
             return cells
-        blank = pc.is_in(as_text(cells.values), pa.array(self._options.missing_words))
+        blank = pc.is_in(as_text(cells.values), pa.array(self.options.missing_words))
         return cells.renamed(pc.if_else(blank, None, cells.values))
 
     @_once
     def _text(self, name: str) -> TextColumn:
-        return TextColumn(name, self._cells(name), self._options, self.source.decimal_commas)
+        return TextColumn(name, self._cells(name), self.options, self.source.decimal_commas)
 
     @_once
     def _plain_numbers(self, name: str) -> np.ndarray | None:
         """The quick way for text that a program wrote, or None if it needs a closer look."""
         column = self._raw(name)
-        if self._options.decimal == "," or self.source.decimal_commas or not is_text(column.type):
+        if self.options.decimal == "," or self.source.decimal_commas or not is_text(column.type):
             return None
-        blank = pc.is_in(column, pa.array([*self._options.missing_words, "NA"]))
+        blank = pc.is_in(column, pa.array([*self.options.missing_words, "NA"]))
         try:
             values = pc.if_else(blank, None, column).cast(pa.float64())
         except pa.ArrowInvalid:
@@ -146,7 +146,7 @@ class Columns:
 
     def _note_na(self, name: str, labels: Labels) -> None:
         words = pc.is_in(labels.values, pa.array(["NA", "N/A", "n/a", "#N/A", "NaN", "NULL"]))
-        if self._options.missing is None and pc.any(words).as_py():
+        if self.options.missing is None and pc.any(words).as_py():
             word = labels.values.filter(words)[0].as_py()
             self.notes.append(
                 f"{word!r} in column {quoted(name)} was kept as a name. If it means that the "

@@ -76,9 +76,10 @@ def files_at(path: str | os.PathLike[str]) -> tuple[list[Path], Path]:
         found = list(map(Path, glob.glob(str(given), recursive=True)))
     files = sorted(file for file in found if file.is_file())
     if not files:
-        kind = "Parquet file in" if given.is_dir() else "file that matches"
+        if not given.is_dir():
+            raise InputError(f"There is no file that matches {path}.")
         raise InputError(
-            f"There is no {kind} {path}. For text files, use a glob like 'data/*.csv'."
+            f"There is no Parquet file in {path}. For text files, use a glob like 'data/*.csv'."
         )
     return files, base
 
@@ -124,6 +125,9 @@ def _parts(
         from bayesjax.tables.reading.parquet import row_groups
 
         files[0].stat()  # for the system's own words when there is no such file
+        base = base.absolute()
+        while "=" in base.name:  # one partition, named by itself
+            base = base.parent
         found = row_groups(files, base, wanted)
         return [Part(read, str(file), alone, skipped) for file, skipped, read in found]
     reads = (partial(_read_text, file.absolute(), str(file), wanted, options) for file in files)

@@ -46,7 +46,11 @@ def row_groups(
     options = {"format": "parquet", "partition_base_dir": str(base.absolute())}
     table = dataset.dataset(paths, partitioning="hive", **options)
     # A folder such as store=007 names a key, which stays as typed.
-    keys = table.partitioning.schema if any("=" in str(f.relative_to(base)) for f in files) else []
+    keys = (
+        table.partitioning.schema
+        if any("=" in str(f.absolute().relative_to(base)) for f in files)
+        else []
+    )
     typed = [
         field.with_type(pa.string())
         if any(re.search(rf"[/\\]{re.escape(field.name)}=0[^/\\]", path) for path in paths)
@@ -56,7 +60,10 @@ def row_groups(
     hive = dataset.partitioning(pa.schema(typed), flavor="hive")
     fragments = list(dataset.dataset(paths, partitioning=hive, **options).get_fragments())
     own = pa.unify_schemas([f.physical_schema for f in fragments], promote_options="permissive")
-    schema = pa.schema([*own, *(field for field in typed if field.name not in own.names)])
+    own = [field for field in own if not field.name.startswith("__index_level_")]  # pandas' own
+    schema = pa.schema(
+        [*own, *(field for field in typed if field.name not in {f.name for f in own})]
+    )
     asked = set(map(loose, wanted))
     columns = [name for name in schema.names if EVERY_COLUMN in wanted or loose(name) in asked]
     for file, fragment in zip(files, fragments, strict=True):
