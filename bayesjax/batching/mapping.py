@@ -29,6 +29,8 @@ DEVICE_TILE_SHARE = 1 / 256
 SMALL_TILE_BYTES = CPU_TILE_BYTES // 4
 # Small batches use tiles this many times smaller, repeatedly: few shapes, little padding.
 TILE_RATIO = 64
+# A tile of thousands is not used for a batch this many times smaller.
+MAX_PADDING = 4
 
 
 def map_problems(
@@ -166,7 +168,7 @@ def _tile_size(count: int, problem_bytes: int, fixed: int | None) -> int:
         return fixed
     budget = CPU_TILE_BYTES if on_cpu else int(DEVICE_TILE_SHARE * devices.memory_each())
     size = 1 << max(budget // max(problem_bytes, 64), 1).bit_length() - 1
-    while size >= TILE_RATIO * max(count, 1):
+    while size >= (MAX_PADDING if size > TILE_RATIO**2 // 4 else TILE_RATIO) * max(count, 1):
         size //= TILE_RATIO
     return size
 

@@ -134,9 +134,8 @@ def update(
             raise
         new.save(target)
     added = new.rows.read - new.rows.left_out - (old.rows.read - old.rows.left_out)
-    say(
-        f"Added {counted(added, 'row')} and {counted(len(new) - len(old), 'group')}; saved {target}."
-    )
+    groups = counted(len(new) - len(old), "group")
+    say(f"Added {counted(added, 'row')} and {groups}; saved {target}.")
     _finish(new, strict)
 
 

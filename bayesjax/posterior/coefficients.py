@@ -15,7 +15,7 @@ from bayesjax.model.factor import Factor
 from bayesjax.posterior.marginals import StudentMarginal
 
 # Below this many problems the kernel saves less than it takes to load.
-MIN_KERNEL_PROBLEMS = 2**12
+MIN_KERNEL_PROBLEMS = 2**11
 KERNEL_SLICE = 2**14
 
 
@@ -43,7 +43,8 @@ def _summarise_one(factor: Factor, prior: ConjugatePrior) -> tuple[StudentMargin
 def summarise(factor: Factor, prior: ConjugatePrior, batch: Shape) -> tuple[StudentMarginal, Array]:
     dtype, count, k = factor.y.dtype, math.prod(batch), factor.x.shape[-1]
     plain = isinstance(prior, Jeffreys) and dtype == np.float64 and not has_jax(factor)
-    if not (plain and count >= MIN_KERNEL_PROBLEMS and kernels.worthwhile(count * (k + 1) ** 2)):
+    many = plain and count >= MIN_KERNEL_PROBLEMS
+    if not (many and kernels.worthwhile(max(count * (k + 1), int(factor.n.sum())) * (k + 1))):
         return map_problems(_summarise_one, batch, factor, prior, dtype=dtype, work=2 * k)
 
     from bayesjax.kernels.solve import solve_flat

@@ -30,7 +30,7 @@ def test_a_dot_is_every_other_column(shops):
     fit = bj.fit_table(". - day - size ~ kind", shops[:60], by="shop").update(shops[60:])
     whole = bj.fit_table("cbind(price, units, sales) ~ kind", shops, by="shop")
     assert_frame_equal(fit.summary(), whole.summary())
-    with pytest.raises(bj.InputError, match="write `. - size ~"):
+    with pytest.raises(bj.InputError, match=r"write `\. - size ~"):
         bj.fit_table(". - day ~ kind", shops, by="shop")
     with pytest.raises(bj.InputError, match="Did you mean 'size'"):
         bj.fit_table(". - sise ~ kind", shops, by="shop")
