@@ -1,6 +1,7 @@
 """Arrays of results as long, labelled Arrow tables."""
 
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,10 @@ def long_table(
     """The marginals hold the terms between them, each with shape (groups,) or (groups, some)."""
     group = np.repeat(np.arange(len(groups), dtype=np.int32), len(terms))
     term = np.tile(np.arange(len(terms), dtype=np.int32), len(groups))
-    parts = [(each.mean, each.sd, *each.interval(level), each.sf(0.0)) for each in marginals]
+    with ThreadPoolExecutor(1) as pool:  # the tails take as long as all the rest
+        tails = [pool.submit(each.sf, 0.0) for each in marginals]
+        rest = [(each.mean, each.sd, *each.interval(level)) for each in marginals]
+    parts = [(*own, tail.result()) for own, tail in zip(rest, tails, strict=True)]
     columns = {"term": pa.array(terms, pa.large_string()).take(term)}
     for name, *values in zip(("mean", "sd", "lower", "upper", "p_positive"), *parts, strict=True):
         columns[name] = np.column_stack(values).ravel()
