@@ -83,7 +83,7 @@ def draw_joint(comparison: Comparison, panels: dict[str, Any], problem: int) -> 
     x, y = (plain(comparison.parameters[j], 24) for j in pair)
     view = np.eye(reference.shape[1])[:, pair]
     if dependence.max() > MAX_CORRELATION:
-        slope = np.polyfit(*reference[:, pair].T, 1)[0]
+        slope = np.polyfit(reference[:, pair[0]], reference[:, pair[1]], 1)[0]
         view[pair[0], 1], y = -slope, f"{y}, less its trend"
     reference = reference @ view
     smooth = gaussian_kde(reference.T)
