@@ -73,8 +73,8 @@ def imported_modules(path):
     tree = ast.parse(path.read_text(encoding="utf-8"))
     for node in ast.walk(tree):
         # The one way up: a result's `to_arviz` method loads the exporter when it is called.
-        if isinstance(node, ast.FunctionDef) and node.name == "to_arviz":
-            node.body = [line for line in node.body if ast.unparse(line) != EXPORTER]
+        if isinstance(node, ast.ImportFrom) and node.col_offset and ast.unparse(node) == EXPORTER:
+            continue
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

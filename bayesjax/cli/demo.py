@@ -25,7 +25,7 @@ from bayesjax.tables.result import TableFit
 FORMULA = "arr_delay ~ dep_delay + distance"
 _NEW_FLIGHT = {"dep_delay": [30], "distance": [1_000]}
 _FEW_FLIGHTS = 8
-_POOLED_FLIGHTS = (1, 6, 8, 30, 500)
+_POOLED_FLIGHTS = (1, 8, 30, 500)
 _MEANINGS = {
     Status.NO_DATA: "with no recorded arrival",
     Status.TOO_FEW_ROWS: "with too few flights",
@@ -85,7 +85,6 @@ def _show_pooling(fit: TableFit, flights: pa.Table, aircraft: np.ndarray) -> Tab
             row |= {name: float(coef.mean[at, j]), f"{name} sd": float(coef.sd[at, j])}
         rows.append(row)
     show_table(rows)
-    show()
     return pooled
 
 

@@ -58,16 +58,25 @@ def killed(folder):
     fit(bj.MCMC(), folder)
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
-def test_after_a_kill_and_with_a_damaged_piece(tmp_path):
-    unbroken = fit(bj.MCMC())
-    process = multiprocessing.get_context("spawn").Process(target=killed, args=(tmp_path,))
+def resumed(folder):
+    approximate.CHUNK_VALUES = 1
+    jax.tree.map(assert_array_equal, fit(bj.MCMC(), folder), fit(bj.MCMC()))
+
+
+def exit_code(function, folder):
+    """In a new process, since this one holds programs compiled at two levels of optimisation."""
+    process = multiprocessing.get_context("spawn").Process(target=function, args=(folder,))
     process.start()
     process.join()
-    pieces = sorted(tmp_path.glob("*.bjx"))
-    assert (process.exitcode, len(pieces)) == (-signal.SIGKILL, 2)
-    pieces[0].write_bytes(b"damaged")
-    jax.tree.map(assert_array_equal, fit(bj.MCMC(), tmp_path), unbroken)
+    return process.exitcode
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+def test_after_a_kill_and_with_a_damaged_piece(tmp_path):
+    assert exit_code(killed, tmp_path) == -signal.SIGKILL
+    first, _ = sorted(tmp_path.glob("*.bjx"))
+    first.write_bytes(b"damaged")
+    assert exit_code(resumed, tmp_path) == 0
 
 
 def test_another_run_s_folder_is_refused(tmp_path):
