@@ -56,12 +56,12 @@ def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
     usable = is_usable(start.status)
 
     def potential(z: Array) -> Array:
-        return jnp.where(usable, -target.log_density(z), z @ z / 2)
+        return jnp.where(usable, -target.log_density(z.astype(dtype)), z @ z / 2)
 
     def chain(z: Array, key: jax.Array) -> tuple[Array, Array, Array]:
         init, step = hmc(potential, algo="NUTS")
         state = init(
-            z,
+            z.astype(float),  # NumPyro's own state is in JAX's default precision
             warmup,
             step_size=0.5,
             adapt_mass_matrix=method.adapt_metric,
@@ -77,7 +77,7 @@ def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
             at = jnp.maximum(i - warmup, 0) // method.thin
             return (
                 state,
-                draws.at[at].set(state.z),
+                draws.at[at].set(state.z.astype(dtype)),
                 diverged.at[at].add(state.diverging & (i >= warmup)),
             )
 

@@ -161,6 +161,14 @@ def test_draws_depend_on_the_key_and_on_the_problem(route, post):
     assert (post.coef.mean[2] != post.coef.mean[3]).all() == route.random
 
 
+def test_float32_on_request_for_numpy_input(route):
+    post = bj.fit(X, Y, dense.prior("conjugate"), method=route.method, weights=W, dtype="float32")
+    assert (type(post.coef.mean), post.coef.mean.dtype) == (np.ndarray, np.float32)
+    assert_allclose(
+        post.coef.sd[0], TRUTHS[0].linear(np.eye(K)).std(), rtol=route.error + SINGLE_ERROR
+    )
+
+
 def test_float32_under_jit_and_vmap(route):
     keys = jax.random.split(jax.random.key(0), B)
     spoilt = jnp.asarray(Y).at[1, 0].set(jnp.inf)
