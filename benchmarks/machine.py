@@ -2,13 +2,14 @@
 
 import ctypes
 import gc
-import os
 import platform
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
+
+from bayesjax.batching.threads import cores
 
 T = TypeVar("T")
 
@@ -27,12 +28,6 @@ PACKAGES = [
     "polars",
     "polars-ols",
 ]
-
-
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def describe() -> dict[str, Any]:

@@ -20,7 +20,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from bayesjax.batching import devices
 from bayesjax.batching.arrays import Shape, cast, compact, has_jax, lift, on_host, spread
 from bayesjax.batching.progress import report
-from bayesjax.batching.threads import run_slices, slices
+from bayesjax.batching.threads import power_of_two_within, run_slices, slices
 
 # A tile's input and output together: near the CPU's cache, or this share of an accelerator's
 # memory, which must also hold its temporaries and the tiles that are on their way in and out.
@@ -167,7 +167,7 @@ def _tile_size(count: int, problem_bytes: int, fixed: int | None) -> int:
     if on_cpu and fixed is not None:
         return fixed
     budget = CPU_TILE_BYTES if on_cpu else int(DEVICE_TILE_SHARE * devices.memory_each())
-    size = 1 << max(budget // max(problem_bytes, 64), 1).bit_length() - 1
+    size = power_of_two_within(budget // max(problem_bytes, 64))
     while size >= (MAX_PADDING if size > TILE_RATIO**2 // 4 else TILE_RATIO) * max(count, 1):
         size //= TILE_RATIO
     return size

@@ -24,6 +24,11 @@ def slices(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
+def power_of_two_within(limit: int) -> int:
+    """The largest up to `limit`, and at least 1. Sizes so rounded make few shapes to compile."""
+    return 1 << max(limit, 1).bit_length() - 1
+
+
 def run_slices(
     work: Callable[[slice], None], parts: Sequence[slice], label: str | None = None
 ) -> None:

@@ -28,7 +28,7 @@ from bayesjax.batching.memory import require_memory
 from bayesjax.batching.progress import portion
 from bayesjax.batching.pytree import replace, struct
 from bayesjax.batching.ragged import assemble
-from bayesjax.batching.threads import slices
+from bayesjax.batching.threads import power_of_two_within, slices
 from bayesjax.methods.base import Method, Problems
 from bayesjax.model.families import Gaussian
 from bayesjax.model.reduce import reduce_rows
@@ -66,7 +66,7 @@ def _chunk_size(values: int) -> int:
     budget = CHUNK_VALUES
     if devices.on_accelerator():
         budget = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
-    return 1 << max(budget // values, 1).bit_length() - 1
+    return power_of_two_within(budget // values)
 
 
 def require_whole(name: str, value: Any, least: int) -> None:

@@ -7,10 +7,7 @@ import numpy as np
 import scipy.special
 
 from bayesjax.batching.arrays import Array, has_jax, namespace
-from bayesjax.model.special import invert, library, log_beta
-
-# Halvings that narrow any bracket of logits to float64's precision.
-BISECTIONS = 56
+from bayesjax.model.special import bisect, invert, library, log_beta
 
 
 def log_pmf(successes: Array, trials: Array, a: Array, b: Array) -> Array:
@@ -38,11 +35,8 @@ def mixture_quantile(q: Array, a: Array, b: Array) -> Array:
     limits = np.finfo(a.dtype)
     ends = np.clip([each.min(-1), each.max(-1)], limits.tiny, 1 - limits.eps)
     low, high = scipy.special.logit(ends)
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        below = mixture_cdf(scipy.special.expit(middle), a, b) < q
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return scipy.special.expit(high)
+    expit = scipy.special.expit
+    return expit(bisect(lambda logit: mixture_cdf(expit(logit), a, b), q, low, high))
 
 
 @jax.jit

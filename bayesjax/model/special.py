@@ -17,6 +17,8 @@ from bayesjax.batching.arrays import Array, has_jax, namespace
 from bayesjax.batching.threads import elementwise
 
 MAX_ROOT_STEPS = 100
+# Halvings that narrow a bracket to float64's precision.
+BISECTIONS = 56
 
 
 def library(*values: Any) -> Any:
@@ -31,6 +33,20 @@ def guarded(fn: Callable[..., Array], *values: Any) -> Array:
     arrays = jnp.broadcast_arrays(*(jnp.asarray(v, dtype) for v in values))
     missing = jnp.stack([jnp.isnan(a) for a in arrays]).any(0)
     return jnp.where(missing, jnp.nan, fn(*(jnp.where(missing, 0.5, a) for a in arrays)))
+
+
+def safe_sqrt(square: Array) -> Array:
+    """With a value and a gradient of zero, not NaN, at zero and below."""
+    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
+
+
+def bisect(fn: Callable[[Array], Array], target: Array, low: Array, high: Array) -> Array:
+    """`invert` for a NumPy function, which has no derivative."""
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        below = fn(middle) < target
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return high
 
 
 def log_half_step(a: Array) -> Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from bayesjax.batching.arrays import Array
 from bayesjax.batching.pytree import replace, struct
+from bayesjax.batching.threads import power_of_two_within
 from bayesjax.model.linalg import invert_upper
 
 # Values that one gradient of a tile should touch, and the most problems in one.
@@ -94,4 +95,4 @@ class Start:
 
 def tile_for(cost: int) -> int:
     """How many problems share a loop on a CPU. It depends on their shape, never on their number."""
-    return min(1 << max(2 * TILE_VALUES // max(cost, 1), 1).bit_length() - 1, MAX_TILE)
+    return min(power_of_two_within(2 * TILE_VALUES // max(cost, 1)), MAX_TILE)

@@ -12,6 +12,7 @@ from bayesjax.batching.threads import run_slices, slices
 from bayesjax.model.closed_form import ClosedForm, closed_form
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
 from bayesjax.model.factor import Factor
+from bayesjax.model.special import safe_sqrt
 from bayesjax.posterior.marginals import StudentMarginal
 
 # Below this many problems the kernel saves less than it takes to load.
@@ -21,8 +22,7 @@ KERNEL_SLICE = 2**14
 
 def lengths(A: Array) -> Array:
     """Row norms, with a gradient of zero, not NaN, at a row of zeros."""
-    squares = jnp.sum(A**2, axis=-1)
-    return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
+    return safe_sqrt(jnp.sum(A**2, axis=-1))
 
 
 def student_marginal(post: ClosedForm, centre: Array, unit: Array, known: Array) -> StudentMarginal:

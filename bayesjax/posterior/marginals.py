@@ -64,12 +64,10 @@ class Marginal:
         return f"{type(self).__name__}(mean={self.mean}, sd={self.sd})"
 
 
-@struct
-class Joint(Marginal):
-    """Marginals of a vector, with its covariance, which is worked out only on request."""
+class Delegating(Marginal):
+    """Answers as its `marginal` does."""
 
-    marginal: Marginal
-    covariance: Callable[[], Array]  # a `jax.tree_util.Partial`, so that this is a pytree
+    marginal: Any
 
     @property
     def mean(self) -> Array:
@@ -79,15 +77,23 @@ class Joint(Marginal):
     def sd(self) -> Array:
         return self.marginal.sd
 
-    @property
-    def cov(self) -> Array:
-        return self.covariance()
-
     def _quantile(self, q: Any) -> Array:
         return self.marginal._quantile(q)
 
     def _tail(self, x: Array, upper: bool) -> Array:
         return self.marginal._tail(x, upper)
+
+
+@struct
+class Joint(Delegating):
+    """Marginals of a vector, with its covariance, which is worked out only on request."""
+
+    marginal: Marginal
+    covariance: Callable[[], Array]  # a `jax.tree_util.Partial`, so that this is a pytree
+
+    @property
+    def cov(self) -> Array:
+        return self.covariance()
 
 
 @struct

@@ -15,7 +15,7 @@ from bayesjax.model import beta
 from bayesjax.model.special import guarded, library
 from bayesjax.model.status import Status, verdict, warn_flagged, worst
 from bayesjax.posterior.base import Batch, Count
-from bayesjax.posterior.marginals import Marginal, tail_probability
+from bayesjax.posterior.marginals import Delegating, Marginal, tail_probability
 
 
 @struct
@@ -60,7 +60,7 @@ def screen_counts(successes: Array, trials: Array) -> tuple[Array, Array, Array]
 
 
 @struct
-class BetaPosterior(Batch, Marginal):
+class BetaPosterior(Batch, Delegating):
     """Beta(a + successes, b + failures) for each problem, with a marginal's methods."""
 
     successes: Array
@@ -106,20 +106,6 @@ class BetaPosterior(Batch, Marginal):
     @property
     def b(self) -> Array:
         return namespace(self).median(self.marginal.betas, axis=-1)
-
-    @property
-    def mean(self) -> Array:
-        return self.marginal.mean
-
-    @property
-    def sd(self) -> Array:
-        return self.marginal.sd
-
-    def _quantile(self, q: Any) -> Array:
-        return self.marginal._quantile(q)
-
-    def _tail(self, x: Array, upper: bool) -> Array:
-        return self.marginal._tail(x, upper)
 
     @property
     def log_evidence(self) -> Array:

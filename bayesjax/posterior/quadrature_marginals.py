@@ -13,7 +13,7 @@ from bayesjax.batching.arrays import Array, as_numbers, broadcast_batches, lift,
 from bayesjax.batching.pytree import replace, settings, static, struct
 from bayesjax.model.rows import Rows, screen
 from bayesjax.model.scale_mixture import ScaleMixture
-from bayesjax.model.special import invert
+from bayesjax.model.special import invert, safe_sqrt
 from bayesjax.model.status import Status, is_usable, verdict, worst
 from bayesjax.posterior.marginals import Summarised
 
@@ -47,17 +47,13 @@ def _each_row(mix: ScaleMixture, rows: Rows, noisy: bool, fn: Callable) -> tuple
     return jnp.where(known, found, jnp.nan), status
 
 
-def _root(square: Array) -> Array:
-    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
-
-
 def moments(mix: ScaleMixture, rows: Rows) -> tuple[Array, Array, Array, Array]:
     """Each row's mean, the sd of that mean, the noise's variance, and the status."""
 
     def one(mean: Array, variance: Array, row: Rows) -> Array:
         centre = mix.expect(mean)
         squares, noise = variance + (mean - centre) ** 2, jnp.exp(2 * mix.log_sigma) / row.weights
-        sd = jnp.where(mix.diverges(squares), jnp.inf, _root(mix.expect(squares)))
+        sd = jnp.where(mix.diverges(squares), jnp.inf, safe_sqrt(mix.expect(squares)))
         return jnp.stack([centre, sd, jnp.where(mix.diverges(noise), jnp.inf, mix.expect(noise))])
 
     found, status = _each_row(mix, rows, False, one)
@@ -77,7 +73,7 @@ def _answer(post: Any, rows: Rows, question: Question) -> Array:
     mix = post.mixture()
 
     def one(mean: Array, variance: Array, row: Rows) -> Array:
-        sd, x = jnp.maximum(_root(variance), jnp.finfo(mean.dtype).tiny), jnp.nan_to_num(row.y)
+        sd, x = jnp.maximum(safe_sqrt(variance), jnp.finfo(mean.dtype).tiny), jnp.nan_to_num(row.y)
         if question.kind == "quantile":
             z = ndtri(jnp.where((x > 0) & (x < 1), x, 0.5))
             # The components' own quantiles enclose the mixture's; the negligible ones are left out.
@@ -131,7 +127,7 @@ class MixtureMarginal(Summarised):
 def sigma_moments(mix: ScaleMixture) -> tuple[Array, Array]:
     sigma = jnp.exp(mix.log_sigma)
     mean = mix.expect(sigma)
-    sd = jnp.where(mix.diverges(sigma**2), jnp.inf, _root(mix.expect((sigma - mean) ** 2)))
+    sd = jnp.where(mix.diverges(sigma**2), jnp.inf, safe_sqrt(mix.expect((sigma - mean) ** 2)))
     found = jnp.stack([jnp.where(mix.diverges(sigma), jnp.inf, mean), sd])
     return tuple(jnp.where(is_usable(mix.status), found, jnp.nan))
 

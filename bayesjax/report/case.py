@@ -81,7 +81,7 @@ def plain_table(fit: TableFit, data: Any, reading: dict[str, Any]) -> pa.Table:
 
 def table_rows(fit: TableFit, frame: pa.Table) -> tuple[Rows, np.ndarray]:
     """A `plain_table` as arrays, with each row's group or -1."""
-    read = later_rows(fit.layout, fit.keys, frame, ReadOptions(similar="keep"), response=True)
+    read = later_rows(fit.layout, fit.keys.keys, frame, ReadOptions(similar="keep"), response=True)
     return Rows(read.X, read.y, **read.extras), read.codes_among(fit.keys)
 
 

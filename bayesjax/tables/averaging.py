@@ -9,6 +9,7 @@ import pyarrow as pa
 from scipy.special import stdtr, stdtrit
 
 from bayesjax.fitting.groups import predict_groups
+from bayesjax.model.special import bisect
 from bayesjax.model.status import Status, worst
 from bayesjax.posterior.marginals import tail_probability
 from bayesjax.tables.errors import counted, warn
@@ -18,9 +19,6 @@ from bayesjax.tables.reading.options import read_options
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import later_rows
 from bayesjax.tables.summary import key_names, status_labels
-
-# Halvings that narrow the bracket round a mixture's quantile to float64's precision.
-_BISECTIONS = 56
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,7 +69,7 @@ class ModelComparison:
             data, [n for f in self.fits.values() for n in f.layout.wanted(False)], options
         )
         for fit, probability in zip(self.fits.values(), self.probability.T, strict=True):
-            rows = later_rows(fit.layout, fit.keys, data, options, response=False)
+            rows = later_rows(fit.layout, fit.keys.keys, data, options, response=False)
             codes = rows.codes_among(fit.keys)
             part = predict_groups(fit.posterior, rows.X, codes, level, **rows.extras)
             part["status"][~rows.complete] = Status.MISSING_INPUT
@@ -98,11 +96,8 @@ def _mix(parts: dict[str, np.ndarray], tail: float) -> dict[str, np.ndarray]:
 
     def quantile(q: float, each: np.ndarray) -> np.ndarray:
         low, high = np.fmin.reduce(each), np.fmax.reduce(each)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            below = average(stdtr(df, (middle - centre) / width)) < q
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return np.where(np.isnan(average(each)), np.nan, high)
+        found = bisect(lambda x: average(stdtr(df, (x - centre) / width)), q, low, high)
+        return np.where(np.isnan(average(each)), np.nan, found)
 
     mean = average(centre)
     return {

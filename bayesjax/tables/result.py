@@ -13,7 +13,6 @@ from bayesjax.model.reduce import merge_groups
 from bayesjax.model.status import Status, warn_flagged
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
-from bayesjax.storage.records import UNSAVED
 from bayesjax.tables.errors import InputError, counted, warn
 from bayesjax.tables.formula.contrast import contrast_weights
 from bayesjax.tables.groups import Groups
@@ -85,7 +84,7 @@ class TableFit:
     ) -> tuple[pa.Table, str, Any]:
         """`predict` as an Arrow table, with the library and the index of `data`."""
         with showing_progress("Predicting"):
-            rows = later_rows(self.layout, self.keys, data, options, response=False)
+            rows = later_rows(self.layout, self.keys.keys, data, options, response=False)
             codes = rows.codes_among(self.keys)
             columns = predict_groups(self.posterior, rows.X, codes, level, **rows.extras)
         warn(rows.notes)
@@ -118,8 +117,7 @@ class TableFit:
 
     def save(self, path: PathLike) -> None:
         """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
-        functions = dict.fromkeys(self.layout.functions, UNSAVED)
-        archive.save(replace(self, layout=replace(self.layout, functions=functions)), path)
+        archive.save(self, path)
 
     def to_arviz(self, data: Any = None, **options: Any) -> Any:
         """The draws for ArviZ; given the fitted table, with its pointwise log likelihood.

@@ -1,7 +1,7 @@
 """From a table to the arrays that the engine takes, counting the rows that cannot be used."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,11 +68,8 @@ class Rows:
         """Each row's place among another table's groups, or -1."""
         return np.append(groups.find(self.groups), np.int32(-1))[self.codes]
 
-    def grouped(self, among: Groups | None = None) -> GroupedRows:
-        """For the engine, in the table's own groups or in those of another."""
-        if among is None:
-            return GroupedRows.of(self.X, self.y, self.codes, len(self.groups), **self.extras)
-        return GroupedRows.of(self.X, self.y, self.codes_among(among), len(among), **self.extras)
+    def grouped(self) -> GroupedRows:
+        return GroupedRows.of(self.X, self.y, self.codes, len(self.groups), **self.extras)
 
 
 def first_rows(layout: Layout, data: Any, options: ReadOptions) -> tuple[Layout, Rows]:
@@ -84,10 +81,15 @@ def first_rows(layout: Layout, data: Any, options: ReadOptions) -> tuple[Layout,
 
 
 def later_rows(
-    layout: Layout, groups: Groups, data: Any, options: ReadOptions, *, response: bool
+    layout: Layout,
+    known: Mapping[str, pa.Array],
+    data: Any,
+    options: ReadOptions,
+    *,
+    response: bool,
 ) -> Rows:
-    """Read another table by what was learnt from the first, whose groups are given."""
-    spellings = layout.design.spellings() | groups.keys
+    """Read another table by what was learnt from the first, and by `known` spellings of keys."""
+    spellings = layout.design.spellings() | dict(known)
     columns = Columns(data, layout.wanted(response), layout.inherited(options), spellings)
     with naming_rows(columns.source.row_name):
         return arrays(layout, columns, response=response, fitting=False)

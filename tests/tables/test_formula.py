@@ -94,7 +94,9 @@ def test_learnt_state_is_json_and_is_not_learnt_again(shops):
     formula = "sales ~ scale(units) + poly(day, 2) + bs(price, 5):size + C(kind, ref='red')"
     layout, rows = build(formula, shops)
     design = Design(**json.loads(json.dumps(dataclasses.asdict(layout.design))))
-    few = later_rows(Layout(design, [], {}), rows.groups, shops[5:7], ReadOptions(), response=False)
+    few = later_rows(
+        Layout(design, [], {}), rows.groups.keys, shops[5:7], ReadOptions(), response=False
+    )
     assert_array_equal(few.X, rows.X[5:7])
     assert few.terms == rows.terms and "C(kind)[T.blue]" in rows.terms
 

@@ -62,9 +62,9 @@ def test_every_form_equals_the_fit_in_memory(table, form, reducer):
 def test_no_more_than_a_chunk_is_ever_an_array(table, monkeypatch):
     from bayesjax.tables.streaming import reduction
 
-    lengths, arrays = [], reduction.arrays
+    lengths, read = [], reduction.later_rows
     monkeypatch.setattr(
-        reduction, "arrays", lambda *a, **k: lengths.append(a[1].rows) or arrays(*a, **k)
+        reduction, "later_rows", lambda *a, **k: lengths.append(a[2].rows) or read(*a, **k)
     )
     table.to_parquet("one.parquet")
     quietly(bj.fit_table, "sales ~ price + units", "one.parquet", by="shop")

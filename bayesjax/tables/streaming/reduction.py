@@ -14,16 +14,14 @@ from bayesjax.batching.arrays import flat_take
 from bayesjax.batching.threads import slices
 from bayesjax.fitting.groups import GroupedFactors, GroupedRows
 from bayesjax.model.reduce import merge_groups
-from bayesjax.tables.errors import naming_rows
 from bayesjax.tables.groups import Groups
 from bayesjax.tables.layout import Layout
 from bayesjax.tables.limits import check_memory
-from bayesjax.tables.reading.columns import Columns
 from bayesjax.tables.reading.labels import is_text
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import Source, chunk_rows
 from bayesjax.tables.reading.spellings import refuse_look_alikes, usual_spellings
-from bayesjax.tables.rows import RowCounts, Rows, arrays
+from bayesjax.tables.rows import RowCounts, Rows, later_rows
 from bayesjax.tables.streaming.parts import Parts
 
 MAX_NOTES = 8
@@ -61,10 +59,7 @@ class Reader:
     notes: Sequence[str] = ()
 
     def rows(self, source: Source) -> Rows:
-        known = self.layout.design.spellings() | dict(self.spellings)
-        columns = Columns(source, self.layout.wanted(response=True), self.options, known)
-        with naming_rows(source.row_name):
-            return arrays(self.layout, columns, response=True, fitting=False)
+        return later_rows(self.layout, self.spellings, source, self.options, response=True)
 
     def fold(self, source: Source, fn: Callable[[Rows], Any], merge: Callable[..., Any]) -> Summary:
         """A formula may have far more terms than the table has columns, so it goes in slices."""
