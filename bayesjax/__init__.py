@@ -23,7 +23,7 @@ _HOMES = {
     "bayesjax.model.population": ("Pooled", "Population"),
     "bayesjax.model.weak": ("Weak",),
     "bayesjax.model.families": ("StudentT",),
-    "bayesjax.model.status": ("Status", "StatusWarning"),
+    "bayesjax.numerics.status": ("Status", "StatusWarning"),
     "bayesjax.fitting.hypotheses": ("bayes_rule",),
     "bayesjax.fitting.proportions": ("beta_binomial",),
     "bayesjax.report.compare": ("compare", "compare_table"),

@@ -18,10 +18,12 @@ LAYERS = [
     "fitting",
     "methods",
     "posterior",
-    "storage",
     "model",
+    "reduce",
     "kernels",
-    "batching",
+    "engine",
+    "storage",
+    "numerics",
 ]
 EXPORTER = "from bayesjax.report.export import to_arviz"
 HEAVY = {

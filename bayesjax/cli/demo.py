@@ -11,7 +11,7 @@ import pyarrow as pa
 from bayesjax.cli.terminal import show, show_table
 from bayesjax.cli.writing import check_report, write_page
 from bayesjax.model.population import Pooled
-from bayesjax.model.status import Status
+from bayesjax.numerics.status import Status
 from bayesjax.report.fit_page import fit_page
 from bayesjax.report.markup import Section, svg
 from bayesjax.report.plots.groups import plot_shrinkage

@@ -7,21 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import (
-    broadcast_batches,
-    has_jax,
-    is_traced,
-    lift,
-    working_dtype,
-)
-from bayesjax.batching.keys import seeds
+from bayesjax.engine.axes import broadcast_batches, lift
+from bayesjax.engine.keys import seeds
 from bayesjax.fitting.choices import check_key, choose
 from bayesjax.fitting.running import run
 from bayesjax.methods.base import Problems
 from bayesjax.model.families import Gaussian
-from bayesjax.model.reduce import reduce_rows
-from bayesjax.model.rows import check_rows
-from bayesjax.model.status import warn_flagged
+from bayesjax.numerics.arrays import has_jax, is_traced, working_dtype
+from bayesjax.numerics.status import warn_flagged
+from bayesjax.reduce.batch import reduce_rows
+from bayesjax.reduce.rows import check_rows
 from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
 

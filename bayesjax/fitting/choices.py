@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from bayesjax.batching.arrays import is_traced
 from bayesjax.methods.base import Method
 from bayesjax.methods.exact import Exact
 from bayesjax.methods.mcmc import MCMC
@@ -11,6 +10,7 @@ from bayesjax.model.families import Family, Gaussian, as_family
 from bayesjax.model.population import Pooled, Population
 from bayesjax.model.priors import Prior
 from bayesjax.model.weak import Weak
+from bayesjax.numerics.arrays import is_traced
 
 
 def check_method(method: Any) -> Method:

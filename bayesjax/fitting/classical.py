@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.arrays import Array, namespace
-from bayesjax.batching.pytree import struct
+from bayesjax.engine.elementwise import guarded
 from bayesjax.fitting.arrays import fit
-from bayesjax.model.special import guarded
-from bayesjax.model.status import Status
+from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.status import Status
 from bayesjax.posterior.base import Batch
 from bayesjax.posterior.marginals import StudentMarginal
 

@@ -7,23 +7,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.batching.arrays import cast, flat_take, lift, working_dtype
-from bayesjax.batching.keys import seeds
-from bayesjax.batching.progress import report
-from bayesjax.batching.pytree import replace
-from bayesjax.batching.ragged import Groups, Piece
+from bayesjax.engine.axes import flat_take, lift
+from bayesjax.engine.keys import seeds
+from bayesjax.engine.progress import report
+from bayesjax.engine.ragged import Groups, Piece
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.running import run
 from bayesjax.methods.base import Problems
 from bayesjax.methods.exact import Exact
 from bayesjax.methods.laplace import Laplace
-from bayesjax.model.factor import Factor
 from bayesjax.model.families import Gaussian
-from bayesjax.model.reduce import reduce_groups
-from bayesjax.model.rows import Rows, check_rows
-from bayesjax.model.status import Status
+from bayesjax.numerics.arrays import cast, working_dtype
+from bayesjax.numerics.pytree import replace
+from bayesjax.numerics.status import Status
 from bayesjax.posterior.marginals import tail_probability
 from bayesjax.posterior.updatable import FactorPosterior
+from bayesjax.reduce.batch import reduce_groups
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import Rows, check_rows
 from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
 

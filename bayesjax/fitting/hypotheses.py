@@ -4,14 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.arrays import (
-    Array,
-    as_numbers,
-    broadcast_batches,
-    is_traced,
-    namespace,
-    working_dtype,
-)
+from bayesjax.engine.axes import broadcast_batches
+from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace, working_dtype
 
 
 def bayes_rule(prior: Any, log_likelihood: Any) -> Array:

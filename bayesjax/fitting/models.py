@@ -9,7 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import (
+from bayesjax.engine.keys import seeds
+from bayesjax.engine.mapping import map_problems
+from bayesjax.fitting.choices import check_key, check_method
+from bayesjax.methods.approximate import Approximate
+from bayesjax.methods.mcmc import MCMC
+from bayesjax.model.program import Program, ProgramTarget, inspect_model, start_program
+from bayesjax.model.target import Affine
+from bayesjax.numerics.arrays import (
     Array,
     as_numbers,
     cast,
@@ -18,14 +25,7 @@ from bayesjax.batching.arrays import (
     on_host,
     working_dtype,
 )
-from bayesjax.batching.keys import seeds
-from bayesjax.batching.mapping import map_problems
-from bayesjax.fitting.choices import check_key, check_method
-from bayesjax.methods.approximate import Approximate
-from bayesjax.methods.mcmc import MCMC
-from bayesjax.model.program import Program, ProgramTarget, inspect_model, start_program
-from bayesjax.model.status import is_usable, warn_flagged
-from bayesjax.model.target import Affine
+from bayesjax.numerics.status import is_usable, warn_flagged
 from bayesjax.posterior.approximations import Normal, Samples, normal_points
 from bayesjax.posterior.program import ModelPosterior
 

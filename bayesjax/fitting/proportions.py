@@ -4,16 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.arrays import (
-    as_numbers,
-    broadcast_batches,
-    is_traced,
-    namespace,
-    working_dtype,
-)
+from bayesjax.engine.axes import broadcast_batches
 from bayesjax.methods.pooling.proportions import LearntBeta
 from bayesjax.model.population import Pooled
-from bayesjax.model.status import Status, verdict, warn_flagged, worst
+from bayesjax.numerics.arrays import as_numbers, is_traced, namespace, working_dtype
+from bayesjax.numerics.status import Status, verdict, warn_flagged, worst
 from bayesjax.posterior.proportion import BetaMarginal, BetaPosterior, screen_counts
 
 

@@ -9,18 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.batching.arrays import Array, cast, flat_take, lift, namespace, spread
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.progress import portion
-from bayesjax.batching.pytree import replace
-from bayesjax.batching.ragged import assemble
+from bayesjax.engine.axes import flat_take, lift, spread
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.progress import portion
+from bayesjax.engine.ragged import assemble
 from bayesjax.methods.base import Method, Problems
 from bayesjax.methods.exact import Exact
 from bayesjax.methods.pooling.gaussian import learn_gaussian, refuse_traced
 from bayesjax.methods.pooling.sites import learn_by_sites, own_priors
-from bayesjax.model.factor import Factor
 from bayesjax.model.population import Pooled, Population
 from bayesjax.model.scale_mixture import scale_mixture
+from bayesjax.numerics.arrays import Array, cast, namespace
+from bayesjax.numerics.pytree import replace
+from bayesjax.reduce.factor import Factor
 
 
 def _evidence_by_draw(factor: Factor, population: Population) -> Array:

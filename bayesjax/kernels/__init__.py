@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from bayesjax.batching.devices import on_accelerator
+from bayesjax.engine.devices import on_accelerator
 
 # Below this many input values, loading or compiling a kernel costs more than it saves.
 MIN_ELEMENTS = 2**19

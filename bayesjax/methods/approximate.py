@@ -10,34 +10,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching import devices
-from bayesjax.batching.arrays import (
-    Array,
-    Shape,
-    flat_take,
-    has_jax,
-    is_traced,
-    lift,
-    on_host,
-    put,
-    spread,
-)
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.memory import require_memory
-from bayesjax.batching.progress import portion
-from bayesjax.batching.pytree import replace, struct
-from bayesjax.batching.ragged import assemble
-from bayesjax.batching.threads import power_of_two_within, slices
+from bayesjax.engine import devices
+from bayesjax.engine.axes import flat_take, lift, put, spread
+from bayesjax.engine.keys import Seed
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.memory import require_memory
+from bayesjax.engine.progress import portion
+from bayesjax.engine.ragged import assemble
+from bayesjax.engine.threads import power_of_two_within, slices
 from bayesjax.methods.base import Method, Problems
 from bayesjax.model.families import Gaussian
-from bayesjax.model.reduce import reduce_rows
 from bayesjax.model.regression import start_regression
-from bayesjax.model.rows import Rows
-from bayesjax.model.status import is_usable
 from bayesjax.model.target import Start, tile_for
+from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, on_host
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.numerics.status import is_usable
 from bayesjax.posterior.approximate import ApproximatePosterior, NormalPosterior, SamplePosterior
 from bayesjax.posterior.approximations import Samples
+from bayesjax.reduce.batch import reduce_rows
+from bayesjax.reduce.rows import Rows
 from bayesjax.storage.checkpoint import remembered
 
 # Whitened rows and unthinned draws are held for about this many values' worth of problems.

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesjax.batching.arrays import Shape
-from bayesjax.batching.keys import Seed
-from bayesjax.model.factor import Factor
+from bayesjax.engine.keys import Seed
 from bayesjax.model.families import Family
 from bayesjax.model.priors import Prior
-from bayesjax.model.rows import Rows
+from bayesjax.numerics.arrays import Shape
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """The exact route."""
 
-from bayesjax.batching.arrays import Shape, lift
-from bayesjax.batching.pytree import replace, settings
+from bayesjax.engine.axes import lift
 from bayesjax.methods.base import Method, Problems
 from bayesjax.methods.pooling.gaussian import learn_gaussian
 from bayesjax.model.conjugate import ConjugatePrior
-from bayesjax.model.factor import Factor
 from bayesjax.model.families import Family, Gaussian
 from bayesjax.model.independent import Independent
 from bayesjax.model.population import Pooled
 from bayesjax.model.priors import Prior
+from bayesjax.numerics.arrays import Shape
+from bayesjax.numerics.pytree import replace, settings
 from bayesjax.posterior.base import Posterior
 from bayesjax.posterior.conjugate import ConjugatePosterior
 from bayesjax.posterior.quadrature import QuadraturePosterior
+from bayesjax.reduce.factor import Factor
 
 
 @settings

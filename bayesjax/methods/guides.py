@@ -4,9 +4,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.model.linalg import cholesky
 from bayesjax.model.target import Affine, Target
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import cholesky
 
 Params = dict[str, Array]
 

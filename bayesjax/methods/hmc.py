@@ -7,9 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array, cast
-from bayesjax.batching.keys import Seed, to_normal
-from bayesjax.batching.pytree import replace, settings, struct
+from bayesjax.engine.keys import Seed, to_normal
 from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.sampler import (
     Attempt,
@@ -20,8 +18,10 @@ from bayesjax.methods.sampler import (
     require_probability,
     starting_points,
 )
-from bayesjax.model.linalg import cholesky, invert_upper
 from bayesjax.model.target import Affine, Start, Target
+from bayesjax.numerics.arrays import Array, cast
+from bayesjax.numerics.linalg import cholesky, invert_upper
+from bayesjax.numerics.pytree import replace, settings, struct
 
 # A quarter turn round a standard Normal forgets both the position and its square.
 QUARTER_TURN = math.pi / 2

@@ -10,10 +10,10 @@ import math
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import struct
+from bayesjax.engine.keys import Seed
 from bayesjax.model.target import Affine, Target
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import struct
 
 DRAWS = 1024
 BLOCK = 128  # evaluated at a time

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array, Shape
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import settings, struct
+from bayesjax.engine.keys import Seed
 from bayesjax.methods import importance
 from bayesjax.methods.approximate import Approximate, Outcome
 from bayesjax.methods.importance import Accuracy
-from bayesjax.model.status import Status, verdict, worst
 from bayesjax.model.target import Affine, Start
+from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.pytree import settings, struct
+from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.posterior.approximations import Normal
 
 

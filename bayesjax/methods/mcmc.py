@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from bayesjax.batching.pytree import settings
 from bayesjax.methods import nuts
 from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.hmc import default_steps, hmc_attempt
 from bayesjax.methods.sampler import Attempt, Sampler
+from bayesjax.numerics.pytree import settings
 
 # Few problems get as far as NUTS, and each would wait for the slowest in its tile.
 LAST_RESORT_TILE = 2

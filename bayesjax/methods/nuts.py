@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 from numpyro.infer.hmc import hmc
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import settings
+from bayesjax.engine.keys import Seed
 from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.sampler import (
     Attempt,
@@ -19,8 +17,10 @@ from bayesjax.methods.sampler import (
     require_probability,
     starting_points,
 )
-from bayesjax.model.status import is_usable
 from bayesjax.model.target import Start
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import settings
+from bayesjax.numerics.status import is_usable
 
 
 @settings

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array, Shape, flat_take, has_jax, is_traced, namespace, put
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import replace, settings, struct
-from bayesjax.batching.ragged import assemble
+from bayesjax.engine.axes import flat_take, put
+from bayesjax.engine.keys import Seed
+from bayesjax.engine.ragged import assemble
 from bayesjax.methods.approximate import Approximate, Outcome, require_whole
-from bayesjax.model.status import Status, is_usable, worst
 from bayesjax.model.target import Start, Target
+from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace
+from bayesjax.numerics.pytree import replace, settings, struct
+from bayesjax.numerics.status import Status, is_usable, worst
 from bayesjax.posterior.approximations import Samples
 from bayesjax.posterior.convergence import ChainDiagnostics, measure
 from bayesjax.posterior.empirical import LEVELS

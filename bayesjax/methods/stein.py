@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bayesjax.batching.arrays import Array
+from bayesjax.numerics.arrays import Array
 
 LINEAR_WEIGHT = {"default": 1.0, "textbook": 0.0}
 # XLA sorts slowly, so the median is taken over at most this many evenly chosen pairs.

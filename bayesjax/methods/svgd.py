@@ -5,17 +5,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array, Shape
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import settings, struct
+from bayesjax.engine.keys import Seed
 from bayesjax.methods import importance, stein
 from bayesjax.methods.approximate import Outcome, require_whole
 from bayesjax.methods.cloud import even_cloud
 from bayesjax.methods.descent import Descent
 from bayesjax.methods.importance import Accuracy
-from bayesjax.model.linalg import cholesky
-from bayesjax.model.status import Status, is_usable, verdict, worst
 from bayesjax.model.target import Affine, Start, tile_for
+from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.linalg import cholesky
+from bayesjax.numerics.pytree import settings, struct
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.posterior.approximations import Samples
 
 # Identical particles could never part, so they start at least this many sds apart.

@@ -10,16 +10,16 @@ import numpyro.distributions as dist
 import optax
 from numpyro.infer import Trace_ELBO
 
-from bayesjax.batching.arrays import Array, Shape
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import settings, struct
+from bayesjax.engine.keys import Seed
 from bayesjax.methods import importance
 from bayesjax.methods.approximate import Outcome, require_whole
 from bayesjax.methods.descent import Descent
 from bayesjax.methods.guides import GUIDES, FullRank, Params
 from bayesjax.methods.importance import Accuracy
-from bayesjax.model.status import Status, verdict, worst
 from bayesjax.model.target import Affine, Start, Target
+from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.pytree import settings, struct
+from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.posterior.approximations import Normal
 
 # The ELBO's gradient, averaged over the last half of the steps, is about the distance left in sds.

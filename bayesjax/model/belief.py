@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import build, struct
 from bayesjax.model.independent import Independent
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import build, struct
 
 
 @struct

@@ -6,8 +6,8 @@ import jax.scipy.special as jsp
 import numpy as np
 import scipy.special
 
-from bayesjax.batching.arrays import Array, has_jax, namespace
-from bayesjax.model.special import bisect, invert, library, log_beta
+from bayesjax.numerics.arrays import Array, has_jax, namespace
+from bayesjax.numerics.special import bisect, invert, library, log_beta
 
 
 def log_pmf(successes: Array, trials: Array, a: Array, b: Array) -> Array:

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import struct
 from bayesjax.model.conjugate import Conjugate, ConjugatePrior, Jeffreys, PriorRows, Zellner
-from bayesjax.model.factor import Factor
-from bayesjax.model.least_squares import Solution, least_squares, rounding
-from bayesjax.model.rows import intercept_mask
-from bayesjax.model.status import Status, is_usable, verdict
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.least_squares import Solution, least_squares, rounding
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.status import Status, is_usable, verdict
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import intercept_mask
 
 # A problem is ill-conditioned when rounding can move its results by this share of their size.
 MAX_ROUNDING_SHARE = 1e-3

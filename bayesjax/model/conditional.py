@@ -9,12 +9,12 @@ import math
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import struct
 from bayesjax.model.belief import Belief
-from bayesjax.model.factor import Factor
-from bayesjax.model.least_squares import Solution, least_squares, rounding
-from bayesjax.model.linalg import invert_upper, svd
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.least_squares import Solution, least_squares, rounding
+from bayesjax.numerics.linalg import invert_upper, svd
+from bayesjax.numerics.pytree import struct
+from bayesjax.reduce.factor import Factor
 
 
 @struct

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array, Shape, as_numbers, is_traced, namespace
-from bayesjax.batching.pytree import build, replace, static, struct
-from bayesjax.model.factor import Factor
-from bayesjax.model.linalg import cholesky
 from bayesjax.model.priors import REQUIRED, Prior, align, by_term
-from bayesjax.model.rows import intercept_mask
+from bayesjax.numerics.arrays import Array, Shape, as_numbers, is_traced, namespace
+from bayesjax.numerics.linalg import cholesky
+from bayesjax.numerics.pytree import build, replace, static, struct
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import intercept_mask
 
 
 @struct

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import betainc, gammaln, ndtr
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import settings
-from bayesjax.model import special
-from bayesjax.model.rows import Rows
+from bayesjax.numerics import special
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import settings
+from bayesjax.reduce.rows import Rows
 
 
 @jax.custom_jvp

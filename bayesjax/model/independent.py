@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesjax.batching.arrays import Array, Shape, is_traced, namespace, on_host
-from bayesjax.batching.pytree import replace, static, struct
 from bayesjax.model.priors import Prior, align, by_term
+from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace, on_host
+from bayesjax.numerics.pytree import replace, static, struct
 
 # The dispersion's prior unless one is given: a flat one always leaves the posterior improper.
 DEFAULT_DISPERSION = (2.0, 2.0)  # the mean and sd of log phi

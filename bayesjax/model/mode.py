@@ -5,10 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import struct
-from bayesjax.model.linalg import cholesky, eigh, invert_upper
 from bayesjax.model.target import Affine, Target
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
+from bayesjax.numerics.pytree import struct
 
 MAX_STEPS = 100
 MAX_BACKTRACKS = 30

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import replace, struct
-from bayesjax.model.factor import Factor
 from bayesjax.model.families import Family
-from bayesjax.model.rows import Rows, constant_columns, screen
-from bayesjax.model.status import Status, verdict
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.numerics.status import Status, verdict
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import Rows, constant_columns, screen
 
 
 @struct

@@ -10,12 +10,12 @@ import numpy as np
 from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
-from bayesjax.batching.arrays import Array, Shape, is_traced, namespace
-from bayesjax.batching.pytree import build, replace, settings, static, struct
 from bayesjax.model.belief import Belief, standard_normal
 from bayesjax.model.independent import Independent
-from bayesjax.model.linalg import cholesky, invert_upper
 from bayesjax.model.priors import Prior
+from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.numerics.linalg import cholesky, invert_upper
+from bayesjax.numerics.pytree import build, replace, settings, static, struct
 
 
 @settings

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import jax
 
-from bayesjax.batching.arrays import Shape, broadcast_batches, lift
+from bayesjax.engine.axes import broadcast_batches, lift
+from bayesjax.numerics.arrays import Shape
 
 OTHERS = "*"
 REQUIRED = object()

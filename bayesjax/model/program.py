@@ -12,13 +12,13 @@ from numpyro.distributions import biject_to
 from numpyro.infer import init_to_uniform
 from numpyro.infer.util import constrain_fn, potential_energy
 
-from bayesjax.batching.arrays import Array, Shape
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import replace, settings, static, struct
-from bayesjax.model.linalg import cholesky, invert_upper
+from bayesjax.engine.keys import Seed
 from bayesjax.model.mode import Mode, find_mode, whiten
-from bayesjax.model.status import Status, verdict
 from bayesjax.model.target import Affine, Start, Target
+from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.linalg import cholesky, invert_upper
+from bayesjax.numerics.pytree import replace, settings, static, struct
+from bayesjax.numerics.status import Status, verdict
 
 Sites = tuple[tuple[str, Shape], ...]
 # Searches for a mode, each from the best of its own few random points.

@@ -8,21 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from bayesjax.batching.arrays import Array, cast
-from bayesjax.batching.pytree import replace, static, struct
 from bayesjax.model.belief import Belief
 from bayesjax.model.closed_form import MAX_ROUNDING_SHARE, closed_form, log_evidence, stacked
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
-from bayesjax.model.factor import Factor
 from bayesjax.model.families import Family
 from bayesjax.model.independent import Independent
-from bayesjax.model.least_squares import Solution, least_squares, rounding
 from bayesjax.model.mode import find_mode, whiten
 from bayesjax.model.observed import Observed, observe
 from bayesjax.model.priors import Prior
-from bayesjax.model.rows import Rows
-from bayesjax.model.status import Status, is_usable, verdict, worst
 from bayesjax.model.target import Affine, Start, Target
+from bayesjax.numerics.arrays import Array, cast
+from bayesjax.numerics.least_squares import Solution, least_squares, rounding
+from bayesjax.numerics.pytree import replace, static, struct
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import Rows
 
 # Rounding beyond this in the log density would bias a sampler's acceptance test.
 MAX_DENSITY_ROUNDING = 0.05

@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import struct
 from bayesjax.model.belief import Belief
 from bayesjax.model.closed_form import MAX_ROUNDING_SHARE
 from bayesjax.model.conditional import (
@@ -18,16 +16,18 @@ from bayesjax.model.conditional import (
     spectrum,
     triangular_spectrum,
 )
-from bayesjax.model.factor import Factor
 from bayesjax.model.families import Gaussian
 from bayesjax.model.independent import Independent, scalar
-from bayesjax.model.least_squares import Solution, least_squares
 from bayesjax.model.observed import observe
 from bayesjax.model.population import Population
 from bayesjax.model.priors import Prior
-from bayesjax.model.quadrature import COARSE, FINE, Panels, Resolution, find_panels
 from bayesjax.model.regression import belief_of, belief_status
-from bayesjax.model.status import Status, is_usable, verdict, worst
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.least_squares import Solution, least_squares
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.quadrature import COARSE, FINE, Panels, Resolution, find_panels
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
+from bayesjax.reduce.factor import Factor
 
 # An expectation that gets this share from the last node of an unbounded tail has not converged.
 MAX_TAIL_SHARE = 1e-3

@@ -6,10 +6,10 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import replace, struct
-from bayesjax.batching.threads import power_of_two_within
-from bayesjax.model.linalg import invert_upper
+from bayesjax.engine.threads import power_of_two_within
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import invert_upper
+from bayesjax.numerics.pytree import replace, struct
 
 # Values that one gradient of a tile should touch, and the most problems in one.
 TILE_VALUES = 2**14

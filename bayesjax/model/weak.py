@@ -3,14 +3,14 @@
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import struct
 from bayesjax.model.belief import Belief, standard_normal
 from bayesjax.model.families import Binomial, Family
 from bayesjax.model.observed import Observed
 from bayesjax.model.priors import Prior
-from bayesjax.model.rows import intercept_mask
-from bayesjax.model.status import Status, verdict
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.status import Status, verdict
+from bayesjax.reduce.rows import intercept_mask
 
 WIDTH = 2.5
 

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from bayesjax.batching.arrays import Array, Shape, lift, namespace, spread, take
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import struct
+from bayesjax.engine.axes import lift, spread, take
+from bayesjax.engine.keys import Seed
 from bayesjax.model.population import Population
 from bayesjax.model.priors import Prior
 from bayesjax.model.regression import Facts
-from bayesjax.model.rows import Rows
-from bayesjax.model.status import Status
+from bayesjax.numerics.arrays import Array, Shape, namespace
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.status import Status
 from bayesjax.posterior import mixture_prediction
 from bayesjax.posterior.approximations import Normal, Samples, normal_points
 from bayesjax.posterior.base import Count, Draws, Posterior
@@ -21,6 +21,7 @@ from bayesjax.posterior.coefficients import lengths
 from bayesjax.posterior.empirical import NormalMarginal
 from bayesjax.posterior.marginals import Joint, Marginal
 from bayesjax.posterior.mixture_prediction import MixturePrediction
+from bayesjax.reduce.rows import Rows
 
 
 @struct

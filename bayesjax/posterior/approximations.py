@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from bayesjax.batching.arrays import Array, namespace
-from bayesjax.batching.pytree import struct
+from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.pytree import struct
 from bayesjax.posterior.empirical import LEVELS, ParticleMarginal, SampleMarginal, TableMarginal
 from bayesjax.posterior.marginals import Marginal
 

@@ -7,23 +7,14 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from bayesjax.batching.arrays import (
-    Array,
-    Shape,
-    as_numbers,
-    broadcast_batches,
-    has_jax,
-    is_traced,
-    lift,
-    take,
-    working_dtype,
-)
-from bayesjax.batching.keys import Seed, seeds
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.pytree import settings, static, struct
-from bayesjax.model.rows import Rows, check_rows
-from bayesjax.model.status import Status, is_usable, warn_flagged
+from bayesjax.engine.axes import broadcast_batches, lift, take
+from bayesjax.engine.keys import Seed, seeds
+from bayesjax.engine.mapping import map_problems
+from bayesjax.numerics.arrays import Array, Shape, as_numbers, has_jax, is_traced, working_dtype
+from bayesjax.numerics.pytree import settings, static, struct
+from bayesjax.numerics.status import Status, is_usable, warn_flagged
 from bayesjax.posterior.marginals import Joint, Marginal, Single
+from bayesjax.reduce.rows import Rows, check_rows
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
 

@@ -6,14 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax import kernels
-from bayesjax.batching.arrays import Array, Shape, compact, flat_take, has_jax, spread
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.threads import run_slices, slices
+from bayesjax.engine.axes import flat_take, spread
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.threads import run_slices, slices
 from bayesjax.model.closed_form import ClosedForm, closed_form
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
-from bayesjax.model.factor import Factor
-from bayesjax.model.special import safe_sqrt
+from bayesjax.numerics.arrays import Array, Shape, compact, has_jax
+from bayesjax.numerics.special import safe_sqrt
 from bayesjax.posterior.marginals import StudentMarginal
+from bayesjax.reduce.factor import Factor
 
 # Below this many problems the kernel saves less than it takes to load.
 MIN_KERNEL_PROBLEMS = 2**11

@@ -6,28 +6,22 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from bayesjax.batching.arrays import (
-    Array,
-    Shape,
-    cast,
-    lift,
-    namespace,
-    spread,
-)
-from bayesjax.batching.keys import Seed
-from bayesjax.batching.pytree import build, struct
+from bayesjax.engine.axes import lift, spread
+from bayesjax.engine.keys import Seed
 from bayesjax.model.closed_form import ClosedForm, closed_form, log_evidence, stacked
 from bayesjax.model.conjugate import Conjugate, ConjugatePrior, Jeffreys, Zellner
-from bayesjax.model.factor import Factor
-from bayesjax.model.least_squares import rounding
-from bayesjax.model.linalg import invert_upper
-from bayesjax.model.rows import Rows
+from bayesjax.numerics.arrays import Array, Shape, cast, namespace
+from bayesjax.numerics.least_squares import rounding
+from bayesjax.numerics.linalg import invert_upper
+from bayesjax.numerics.pytree import build, struct
 from bayesjax.posterior import conjugate_prediction as prediction
 from bayesjax.posterior.base import Count, Draws
 from bayesjax.posterior.coefficients import lengths, student_marginal, summarise
 from bayesjax.posterior.conjugate_prediction import ConjugatePrediction, LeaveOneOut
 from bayesjax.posterior.marginals import Joint, Marginal, NoiseMarginal, StudentMarginal, inflate
 from bayesjax.posterior.updatable import FactorPosterior
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import Rows
 
 
 @struct

@@ -5,16 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array, as_numbers, namespace
-from bayesjax.batching.keys import Seed, seeds
-from bayesjax.batching.pytree import struct
-from bayesjax.model import special
+from bayesjax.engine.elementwise import guarded
+from bayesjax.engine.keys import Seed, seeds
 from bayesjax.model.closed_form import ClosedForm
-from bayesjax.model.rows import Rows, screen
-from bayesjax.model.special import guarded
-from bayesjax.model.status import Status, verdict, worst
+from bayesjax.numerics import special
+from bayesjax.numerics.arrays import Array, as_numbers, namespace
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.posterior.base import Batch, Count
 from bayesjax.posterior.marginals import StudentMarginal, inflate
+from bayesjax.reduce.rows import Rows, screen
 
 
 def draw_noise(key: jax.Array, df: Array, count: int) -> Array:

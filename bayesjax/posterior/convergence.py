@@ -11,11 +11,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesjax import kernels
-from bayesjax.batching.arrays import Array, Shape, has_jax, namespace
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.pytree import struct
-from bayesjax.batching.threads import run_slices, slices
-from bayesjax.model.status import Status, verdict
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.threads import run_slices, slices
+from bayesjax.numerics.arrays import Array, Shape, has_jax, namespace
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.status import Status, verdict
 
 MAX_RHAT = 1.01
 MIN_ESS = 400

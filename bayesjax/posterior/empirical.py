@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.arrays import Array, namespace
-from bayesjax.batching.pytree import static, struct
-from bayesjax.model.special import guarded, library
+from bayesjax.engine.elementwise import guarded
+from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.pytree import static, struct
+from bayesjax.numerics.special import library
 from bayesjax.posterior.marginals import Marginal, Summarised
 
 # The probabilities at which thinned chains keep their full length's quantiles.

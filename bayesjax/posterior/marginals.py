@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.arrays import Array, as_numbers, compact, has_jax, is_traced, namespace
-from bayesjax.batching.pytree import struct
-from bayesjax.model import special
-from bayesjax.model.special import guarded
+from bayesjax.engine.elementwise import guarded
+from bayesjax.numerics import special
+from bayesjax.numerics.arrays import Array, as_numbers, compact, has_jax, is_traced, namespace
+from bayesjax.numerics.pytree import struct
 
 
 def tail_probability(level: Any) -> Any:

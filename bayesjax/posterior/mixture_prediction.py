@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 
-from bayesjax.batching.arrays import Array, as_numbers, broadcast_batches, lift, namespace
-from bayesjax.batching.keys import Seed, seeds
-from bayesjax.batching.pytree import replace, struct
+from bayesjax.engine.axes import broadcast_batches, lift
+from bayesjax.engine.keys import Seed, seeds
 from bayesjax.model.families import Family, StudentT
-from bayesjax.model.rows import Rows, screen
-from bayesjax.model.special import invert, t_quantile
-from bayesjax.model.status import Status, is_usable, verdict, worst
+from bayesjax.numerics.arrays import Array, as_numbers, namespace
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.numerics.special import invert, t_quantile
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.posterior.base import Batch, Count
 from bayesjax.posterior.marginals import tail_probability
+from bayesjax.reduce.rows import Rows, screen
 
 # Points averaged for a row: all of them for moments and densities, and fewer for intervals, which
 # evaluate a distribution function many times.

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.keys import Seed, seeds
-from bayesjax.batching.pytree import static, struct
+from bayesjax.engine.keys import Seed, seeds
 from bayesjax.model.program import Sites, site_slices
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import static, struct
 from bayesjax.posterior.approximations import Samples
 from bayesjax.posterior.base import Batch, Count
 from bayesjax.posterior.marginals import Marginal

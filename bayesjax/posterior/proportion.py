@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array, as_numbers, broadcast_batches, is_traced, namespace
-from bayesjax.batching.keys import Seed, seeds
-from bayesjax.batching.memory import require_memory
-from bayesjax.batching.pytree import static, struct
+from bayesjax.engine.axes import broadcast_batches
+from bayesjax.engine.elementwise import guarded
+from bayesjax.engine.keys import Seed, seeds
+from bayesjax.engine.memory import require_memory
 from bayesjax.model import beta
-from bayesjax.model.special import guarded, library
-from bayesjax.model.status import Status, verdict, warn_flagged, worst
+from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace
+from bayesjax.numerics.pytree import static, struct
+from bayesjax.numerics.special import library
+from bayesjax.numerics.status import Status, verdict, warn_flagged, worst
 from bayesjax.posterior.base import Batch, Count
 from bayesjax.posterior.marginals import Delegating, Marginal, tail_probability
 

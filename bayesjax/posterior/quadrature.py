@@ -7,18 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesjax.batching.arrays import Array, Shape, cast, lift, namespace, spread, take
-from bayesjax.batching.keys import Seed, seeds
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.pytree import replace, static, struct
-from bayesjax.model.factor import Factor
+from bayesjax.engine.axes import lift, spread, take
+from bayesjax.engine.keys import Seed, seeds
+from bayesjax.engine.mapping import map_problems
 from bayesjax.model.independent import Independent
 from bayesjax.model.population import Pooled, Population
 from bayesjax.model.priors import Prior
-from bayesjax.model.quadrature import COARSE, FINE
-from bayesjax.model.rows import Rows, screen
 from bayesjax.model.scale_mixture import ScaleMixture, scale_mixture
-from bayesjax.model.status import is_usable
+from bayesjax.numerics.arrays import Array, Shape, cast, namespace
+from bayesjax.numerics.pytree import replace, static, struct
+from bayesjax.numerics.quadrature import COARSE, FINE
+from bayesjax.numerics.status import is_usable
 from bayesjax.posterior.base import Batch, Count, Draws
 from bayesjax.posterior.marginals import Joint, Marginal
 from bayesjax.posterior.quadrature_marginals import (
@@ -29,6 +28,8 @@ from bayesjax.posterior.quadrature_marginals import (
     sigma_moments,
 )
 from bayesjax.posterior.updatable import FactorPosterior
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import Rows, screen
 
 
 @struct

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp, ndtr, ndtri
 
-from bayesjax.batching.arrays import Array, as_numbers, broadcast_batches, lift, namespace
-from bayesjax.batching.pytree import replace, settings, static, struct
-from bayesjax.model.rows import Rows, screen
+from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.model.scale_mixture import ScaleMixture
-from bayesjax.model.special import invert, safe_sqrt
-from bayesjax.model.status import Status, is_usable, verdict, worst
+from bayesjax.numerics.arrays import Array, as_numbers, namespace
+from bayesjax.numerics.pytree import replace, settings, static, struct
+from bayesjax.numerics.special import invert, safe_sqrt
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.posterior.marginals import Summarised
+from bayesjax.reduce.rows import Rows, screen
 
 # Combinations worked on at a time, which bounds memory.
 ROW_BLOCK = 16

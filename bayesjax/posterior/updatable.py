@@ -6,24 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import (
-    Array,
-    as_numbers,
-    broadcast_batches,
-    has_jax,
-    is_traced,
-    lift,
-    namespace,
-    spread,
-    working_dtype,
-)
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.pytree import replace, struct
-from bayesjax.model import factor as factors
-from bayesjax.model.factor import Factor
-from bayesjax.model.reduce import reduce_rows
-from bayesjax.model.status import warn_flagged
+from bayesjax.engine.axes import broadcast_batches, lift, spread
+from bayesjax.engine.mapping import map_problems
+from bayesjax.numerics.arrays import Array, as_numbers, has_jax, is_traced, namespace, working_dtype
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.numerics.status import warn_flagged
 from bayesjax.posterior.base import Posterior
+from bayesjax.reduce import factor as factors
+from bayesjax.reduce.batch import reduce_rows
+from bayesjax.reduce.factor import Factor
 
 
 @struct

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.batching.arrays import flat_take, lift
-from bayesjax.model.rows import OPTIONAL, Rows
-from bayesjax.model.status import Status
+from bayesjax.engine.axes import flat_take, lift
+from bayesjax.numerics.status import Status
+from bayesjax.reduce.rows import OPTIONAL, Rows
 from bayesjax.report.named import Named, named
 from bayesjax.tables.reading.columns import Columns
 from bayesjax.tables.reading.options import ReadOptions, read_options

@@ -9,17 +9,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.batching.arrays import broadcast_batches, flat_take, is_traced, lift
-from bayesjax.batching.keys import seeds
-from bayesjax.batching.progress import report, reporting
+from bayesjax.engine.axes import broadcast_batches, flat_take, lift
+from bayesjax.engine.keys import seeds
+from bayesjax.engine.progress import report, reporting
 from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import GroupedRows, fit_groups
 from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.exact import Exact
 from bayesjax.model.population import Pooled
-from bayesjax.model.rows import check_rows
-from bayesjax.model.status import Status
+from bayesjax.numerics.arrays import is_traced
+from bayesjax.numerics.status import Status
+from bayesjax.reduce.rows import check_rows
 from bayesjax.report.accuracy import Reference
 from bayesjax.report.case import extras_of
 from bayesjax.report.comparison import Comparison, Subject, Trial

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.memory import require_memory
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.memory import require_memory
 from bayesjax.model.families import Family
-from bayesjax.model.rows import Rows
-from bayesjax.model.status import Status
+from bayesjax.numerics.status import Status
 from bayesjax.posterior.approximate import SamplePosterior
 from bayesjax.posterior.base import Count
 from bayesjax.posterior.convergence import ChainDiagnostics
 from bayesjax.posterior.program import ModelPosterior
+from bayesjax.reduce.rows import Rows
 from bayesjax.report.case import array_rows, plain_table, table_rows, used_rows
 from bayesjax.report.named import Named, joined, named
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.model.status import Status
+from bayesjax.numerics.status import Status
 from bayesjax.posterior.convergence import ChainDiagnostics
 from bayesjax.report.case import one_case
 from bayesjax.report.markup import Section, page, svg

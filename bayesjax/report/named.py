@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.batching.arrays import flat_take
+from bayesjax.engine.axes import flat_take
 from bayesjax.posterior.base import Posterior
 from bayesjax.tables.errors import listed, quoted, suggestion
 from bayesjax.tables.groups import Groups

@@ -15,7 +15,7 @@ from bayesjax.methods.mcmc import MCMC
 from bayesjax.methods.nuts import NUTS
 from bayesjax.methods.svgd import SVGD
 from bayesjax.methods.svi import SVI
-from bayesjax.model.status import StatusWarning
+from bayesjax.numerics.status import StatusWarning
 from bayesjax.report.named import gather
 from bayesjax.tables.errors import quoted, suggestion
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.arrays import is_traced
+from bayesjax.numerics.arrays import is_traced
 from bayesjax.storage.atomic import PathLike, replacing
 from bayesjax.storage.records import decode, encode
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from bayesjax.batching.arrays import is_traced
+from bayesjax.numerics.arrays import is_traced
 from bayesjax.storage.archive import LoadError, load, save, write_array
 from bayesjax.storage.atomic import DRAFT_PREFIX, PathLike, write_text
 from bayesjax.storage.records import encode

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesjax.batching.arrays import compact, on_host
+from bayesjax.numerics.arrays import compact, on_host
 
 
 def _kind(name: str) -> Any:

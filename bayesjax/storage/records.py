@@ -14,12 +14,12 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesjax.batching.arrays import compact
-from bayesjax.batching.pytree import build
+from bayesjax.numerics.arrays import compact
+from bayesjax.numerics.pytree import build
 from bayesjax.storage import distributions
 
 _KINDS = {
-    "batching.keys": "Seed",
+    "engine.keys": "Seed",
     "fitting.classical": "LeastSquares",
     "methods.approximate": "Outcome",
     "methods.exact": "Exact",
@@ -31,13 +31,13 @@ _KINDS = {
     "methods.svgd": "SVGD ParticleDiagnostics",
     "methods.svi": "SVI VariationalDiagnostics",
     "model.conjugate": "Conjugate Jeffreys Zellner",
-    "model.factor": "Factor",
+    "reduce.factor": "Factor",
     "model.families": "Gaussian StudentT Bernoulli Binomial Poisson NegativeBinomial",
     "model.independent": "Independent",
-    "model.least_squares": "Solution",
+    "numerics.least_squares": "Solution",
     "model.population": "Pooled Population",
     "model.regression": "Facts",
-    "model.rows": "Rows",
+    "reduce.rows": "Rows",
     "model.weak": "Weak",
     "posterior.approximate": "NormalPosterior SamplePosterior",
     "posterior.approximations": "Normal Samples",
@@ -134,9 +134,11 @@ def decode(node: Any, fetch: Callable[[str], Any]) -> Any:
             return distributions.rebuild(name, each(arguments), shape)
         case {"record": name, "fields": fields} if name in _HOMES:
             kind = getattr(import_module(_HOMES[name]), name)
-            if fields.keys() != {field.name for field in dataclasses.fields(kind)}:
+            # A class's `upgraded` turns the fields that format 1 stored into today's.
+            found = getattr(kind, "upgraded", dict)(each(fields))
+            if found.keys() != {field.name for field in dataclasses.fields(kind)}:
                 raise ValueError(f"its {name} has the fields {list(fields)}")
-            return build(kind, **each(fields))
+            return build(kind, **found)
         case {"code": None}:
             return UNSAVED
         case dict():

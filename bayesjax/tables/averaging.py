@@ -9,8 +9,8 @@ import pyarrow as pa
 from scipy.special import stdtr, stdtrit
 
 from bayesjax.fitting.groups import predict_groups
-from bayesjax.model.special import bisect
-from bayesjax.model.status import Status, worst
+from bayesjax.numerics.special import bisect
+from bayesjax.numerics.status import Status, worst
 from bayesjax.posterior.marginals import tail_probability
 from bayesjax.tables.errors import counted, warn
 from bayesjax.tables.reading.chunks import whole_table

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.ragged import Groups
+from bayesjax.engine.ragged import Groups
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.hypotheses import bayes_rule
 from bayesjax.model.conjugate import Conjugate, Jeffreys, Zellner
-from bayesjax.model.status import warn_flagged
+from bayesjax.numerics.status import warn_flagged
 from bayesjax.tables.averaging import ModelComparison
 from bayesjax.tables.errors import InputError, counted, quoted, warn
 from bayesjax.tables.formula.evaluate import Functions

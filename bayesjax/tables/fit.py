@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bayesjax.batching.arrays import working_dtype
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.model.families import Gaussian
 from bayesjax.model.population import Pooled
-from bayesjax.model.status import warn_flagged
+from bayesjax.numerics.arrays import working_dtype
+from bayesjax.numerics.status import warn_flagged
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.errors import warn
 from bayesjax.tables.formula.evaluate import Functions

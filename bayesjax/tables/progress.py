@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bayesjax.batching.progress import reporting
+from bayesjax.engine.progress import reporting
 
 _QUIET_SECONDS = 1.5
 

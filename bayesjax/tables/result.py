@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from bayesjax.fitting.groups import predict_groups, update_groups
-from bayesjax.model.reduce import merge_groups
-from bayesjax.model.status import Status, warn_flagged
+from bayesjax.numerics.status import Status, warn_flagged
+from bayesjax.reduce.batch import merge_groups
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.errors import InputError, counted, warn

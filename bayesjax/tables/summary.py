@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.model.status import Status
+from bayesjax.numerics.status import Status
 from bayesjax.tables.groups import Groups
 
 _STATUS_LABELS = [status.label for status in Status]

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from bayesjax.batching.progress import report
+from bayesjax.engine.progress import report
 from bayesjax.tables import progress
 
 

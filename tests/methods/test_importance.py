@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bayesjax.batching.keys import seeds, threefry
-from bayesjax.batching.pytree import struct
+from bayesjax.engine.keys import seeds, threefry
 from bayesjax.methods import importance
 from bayesjax.model.target import Affine, Target
+from bayesjax.numerics.pytree import struct
 
 
 @struct

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import bayesjax as bj
 from bayesjax.model.families import FAMILIES
-from bayesjax.model.rows import Rows
+from bayesjax.reduce.rows import Rows
 from benchmarks.families import log_density, response
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -12,20 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, logsumexp
 
-from bayesjax.batching.arrays import Array, cast, flat_take, is_traced
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.pytree import struct
+from bayesjax.engine.axes import flat_take
+from bayesjax.engine.mapping import map_problems
 from bayesjax.methods.pooling.hyperposterior import draw_parameters
 from bayesjax.methods.pooling.parameters import Shape, Units
 from bayesjax.model.closed_form import closed_form
 from bayesjax.model.conditional import Spectrum, blocks, triangular_spectrum
 from bayesjax.model.conjugate import Jeffreys
-from bayesjax.model.factor import Factor
-from bayesjax.model.linalg import invert_upper
 from bayesjax.model.population import Pooled, Population, ScaledInverseChi
-from bayesjax.model.quadrature import COARSE
 from bayesjax.model.scale_mixture import population_branch
-from bayesjax.model.status import Status
+from bayesjax.numerics.arrays import Array, cast, is_traced
+from bayesjax.numerics.linalg import invert_upper
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.quadrature import COARSE
+from bayesjax.numerics.status import Status
+from bayesjax.reduce.factor import Factor
 
 
 @struct

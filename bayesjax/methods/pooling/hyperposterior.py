@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesjax.batching.progress import report
+from bayesjax.engine.progress import report
 
 # evaluate(points (S, p)) -> log density (S,), gradient (S, p), the groups' scores (S, G, p)
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]

@@ -11,10 +11,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import replace, settings
-from bayesjax.model.factor import Factor
 from bayesjax.model.population import Population
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import replace, settings
+from bayesjax.reduce.factor import Factor
 
 MEAN_SCALE = 10.0  # of a Student-t with 3 degrees of freedom
 SD_SCALE = 1.0  # of a half Student-t with 3 degrees of freedom

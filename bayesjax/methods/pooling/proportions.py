@@ -7,10 +7,10 @@ whose priors suit rare events as well as common ones.
 import numpy as np
 from scipy.special import digamma, expit, logit
 
-from bayesjax.batching.arrays import Array, is_traced
-from bayesjax.batching.pytree import settings
 from bayesjax.methods.pooling.hyperposterior import draw_parameters
 from bayesjax.model.beta import log_pmf
+from bayesjax.numerics.arrays import Array, is_traced
+from bayesjax.numerics.pytree import settings
 
 # m ~ Normal(0, 3), and t ~ LogNormal(log 0.4, 1.25), which has 95% between 0.03 and 4.6.
 LOGIT_SD, SPREAD_MEDIAN, LOG_SPREAD_SD = 3.0, 0.4, 1.25

@@ -12,21 +12,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array, flat_take
-from bayesjax.batching.mapping import map_problems
-from bayesjax.batching.pytree import replace
+from bayesjax.engine.axes import flat_take
+from bayesjax.engine.mapping import map_problems
 from bayesjax.methods.pooling.gaussian import Evidence, refuse_traced
 from bayesjax.methods.pooling.hyperposterior import LABEL, climb, draw_parameters
 from bayesjax.methods.pooling.parameters import Shape, Units
-from bayesjax.model.factor import Factor, factorise
 from bayesjax.model.families import Family
-from bayesjax.model.linalg import cholesky, invert_upper
 from bayesjax.model.observed import observe
 from bayesjax.model.population import Population
 from bayesjax.model.regression import start_regression
-from bayesjax.model.rows import Rows
-from bayesjax.model.status import is_usable
 from bayesjax.model.target import tile_for
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import cholesky, invert_upper
+from bayesjax.numerics.pytree import replace
+from bayesjax.numerics.status import is_usable
+from bayesjax.reduce.factor import Factor, factorise
+from bayesjax.reduce.rows import Rows
 
 MAX_ROUNDS = 12
 # Rounds end once the population moves by less than this many of its own standard errors.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from bayesjax.batching.mapping import map_problems
+from bayesjax.engine.mapping import map_problems
 from bayesjax.fitting.arrays import fit
 from bayesjax.methods.laplace import Laplace
 from bayesjax.model.conjugate import ConjugatePrior, Zellner
@@ -18,8 +18,8 @@ from bayesjax.model.families import Gaussian
 from bayesjax.model.independent import Independent, scalar
 from bayesjax.model.observed import observe
 from bayesjax.model.population import Population
-from bayesjax.model.reduce import reduce_rows
 from bayesjax.posterior.proportion import BetaPosterior
+from bayesjax.reduce.batch import reduce_rows
 from bayesjax.report.case import Case, extras_of, one_case, require_answer
 from bayesjax.report.plots import style
 from bayesjax.report.plots.densities import POINTS, density, from_cdf, span

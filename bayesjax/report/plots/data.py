@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.model.rows import Rows
+from bayesjax.reduce.rows import Rows
 from bayesjax.report.case import Case, extras_of, one_case, table_rows
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, INK, MAX_VECTOR_MARKS, plain

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from bayesjax.batching.progress import report, reporting
+from bayesjax.engine.progress import report, reporting
 from bayesjax.tables.errors import naming_rows
 from bayesjax.tables.formula.values import Values
 from bayesjax.tables.reading.chunks import chunks

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.batching import ragged
-from bayesjax.batching.arrays import flat_take
-from bayesjax.batching.threads import slices
+from bayesjax.engine import ragged
+from bayesjax.engine.axes import flat_take
+from bayesjax.engine.threads import slices
 from bayesjax.fitting.groups import GroupedFactors, GroupedRows
-from bayesjax.model.reduce import merge_groups
+from bayesjax.reduce.batch import merge_groups
 from bayesjax.tables.groups import Groups
 from bayesjax.tables.layout import Layout
 from bayesjax.tables.limits import check_memory

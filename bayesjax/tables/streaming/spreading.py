@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.batching import ragged
+from bayesjax.engine import ragged
 from bayesjax.fitting.groups import GroupedRows, fit_groups
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.errors import InputError

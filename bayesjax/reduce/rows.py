@@ -5,8 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array, Shape, as_numbers, broadcast_batches, lift, namespace
-from bayesjax.batching.pytree import struct
+from bayesjax.engine.axes import broadcast_batches, lift
+from bayesjax.numerics.arrays import Array, Shape, as_numbers, namespace
+from bayesjax.numerics.pytree import struct
 
 OPTIONAL = ("weights", "offset", "trials")
 

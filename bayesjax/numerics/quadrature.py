@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import settings, static, struct
-from bayesjax.model.special import invert
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import settings, static, struct
+from bayesjax.numerics.special import invert
 
 # How far the scan looks from its centre, and the panels from a mode, in log sigma.
 REACH = 30.0

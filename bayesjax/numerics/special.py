@@ -13,8 +13,7 @@ import jax.scipy.special as jsp
 import numpy as np
 import scipy.special
 
-from bayesjax.batching.arrays import Array, has_jax, namespace
-from bayesjax.batching.threads import elementwise
+from bayesjax.numerics.arrays import Array, has_jax, namespace
 
 MAX_ROOT_STEPS = 100
 # Halvings that narrow a bracket to float64's precision.
@@ -23,16 +22,6 @@ BISECTIONS = 56
 
 def library(*values: Any) -> Any:
     return jsp if has_jax(*values) else scipy.special
-
-
-def guarded(fn: Callable[..., Array], *values: Any) -> Array:
-    """An elementwise `fn` that gives NaN for NaN, without letting it into any gradient."""
-    if not has_jax(values):
-        return elementwise(np.errstate(all="ignore")(fn), *values)
-    dtype = jnp.result_type(np.float32, *(v for v in values if isinstance(v, jax.Array)))
-    arrays = jnp.broadcast_arrays(*(jnp.asarray(v, dtype) for v in values))
-    missing = jnp.stack([jnp.isnan(a) for a in arrays]).any(0)
-    return jnp.where(missing, jnp.nan, fn(*(jnp.where(missing, 0.5, a) for a in arrays)))
 
 
 def safe_sqrt(square: Array) -> Array:

@@ -9,22 +9,14 @@ import jax
 import numpy as np
 
 from bayesjax import kernels
-from bayesjax.batching.arrays import (
-    Array,
-    Shape,
-    compact,
-    flat_take,
-    has_jax,
-    is_traced,
-    put,
-    spread,
-)
-from bayesjax.batching.mapping import in_step, map_problems
-from bayesjax.batching.pytree import replace
-from bayesjax.batching.ragged import Groups, assemble
-from bayesjax.batching.threads import cores, run_slices, slices
-from bayesjax.model.factor import Factor, factorise, merge
-from bayesjax.model.rows import Rows
+from bayesjax.engine.axes import flat_take, put, spread
+from bayesjax.engine.mapping import in_step, map_problems
+from bayesjax.engine.ragged import Groups, assemble
+from bayesjax.engine.threads import cores, run_slices, slices
+from bayesjax.numerics.arrays import Array, Shape, compact, has_jax, is_traced
+from bayesjax.numerics.pytree import replace
+from bayesjax.reduce.factor import Factor, factorise, merge
+from bayesjax.reduce.rows import Rows
 
 LABEL = "Reading rows"
 # Values handed to a kernel at a time. Input that must be cast or gathered is copied in such pieces.

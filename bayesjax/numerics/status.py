@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.batching.arrays import Array, is_traced, namespace
+from bayesjax.numerics.arrays import Array, is_traced, namespace
 
 
 class Status(IntEnum):

@@ -10,9 +10,9 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import struct
-from bayesjax.model.linalg import invert_upper, qr
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import invert_upper, qr
+from bayesjax.numerics.pytree import struct
 
 
 @struct

@@ -6,10 +6,10 @@ With R the upper-triangular factor of sqrt(W) [X y], R'R is all that the likelih
 import jax
 import jax.numpy as jnp
 
-from bayesjax.batching.arrays import Array
-from bayesjax.batching.pytree import replace, struct
-from bayesjax.model.linalg import invert_upper, qr, qr_triangle
-from bayesjax.model.rows import Rows, constant_columns, screen
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import invert_upper, qr, qr_triangle
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.reduce.rows import Rows, constant_columns, screen
 
 
 @struct

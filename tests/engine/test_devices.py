@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose
+from tests.engine.four_devices import DATA, METHODS, fit
 
 import bayesjax as bj
-from tests.batching.four_devices import DATA, METHODS, fit
 
 COLLECTIVE = re.compile(r"= (\S+) (?:all-gather|all-reduce|all-to-all|collective-permute)\S*\(")
 
@@ -29,7 +29,7 @@ def test_every_route_on_four_devices(tmp_path):
         "JAX_ENABLE_COMPILATION_CACHE": "0",  # so that every program is dumped
         "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flags}",
     }
-    command = [sys.executable, "-m", "tests.batching.four_devices", tmp_path]
+    command = [sys.executable, "-m", "tests.engine.four_devices", tmp_path]
     subprocess.run(command, env=os.environ | environment, cwd=Path(__file__).parents[2], check=True)
 
     for method in METHODS:

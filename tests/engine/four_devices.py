@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import bayesjax as bj
-from bayesjax.batching import devices
+from bayesjax.engine import devices
 from tests.support import dense
 from tests.support.data import regressions
 

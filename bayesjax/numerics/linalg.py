@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
-from bayesjax.batching.arrays import Array
+from bayesjax.numerics.arrays import Array
 
 # Up to this size, written-out substitution beats a LAPACK call for each problem.
 UNROLLED = 12

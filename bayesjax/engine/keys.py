@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.batching.arrays import Array, Shape, is_traced, namespace, on_host
-from bayesjax.batching.pytree import struct
+from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace, on_host
+from bayesjax.numerics.pytree import struct
 
 
 def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -1,17 +1,10 @@
 """Spreading slices of a batch over the CPU's cores."""
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-import numpy as np
-
-from bayesjax.batching.progress import report
-
-# Values that an elementwise function takes at a time, so that its temporaries stay in cache.
-ELEMENTWISE_VALUES = 2**16
+from bayesjax.engine.progress import report
 
 
 def cores() -> int:
@@ -44,19 +37,3 @@ def run_slices(
             report(label, part.stop, parts[-1].stop)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def elementwise(fn: Callable[..., Any], *values: Any) -> Any:
-    """`fn(*values)`, for a NumPy function of single elements, on all cores if they are many."""
-    shape = np.broadcast_shapes(*map(np.shape, values))
-    if math.prod(shape) < 4 * ELEMENTWISE_VALUES:
-        return fn(*values)
-
-    def piece(part: slice) -> Any:
-        whole = (np.ndim(v) < len(shape) or len(v) == 1 for v in values)
-        return fn(*(v if shared else v[part] for v, shared in zip(values, whole, strict=True)))
-
-    out = np.empty(shape, piece(slice(1)).dtype)
-    parts = slices(shape[0], max(ELEMENTWISE_VALUES // math.prod(shape[1:]), 1))
-    run_slices(lambda part: np.copyto(out[part], piece(part)), parts)
-    return out

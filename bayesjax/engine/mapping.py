@@ -17,10 +17,11 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.sharding import NamedSharding, PartitionSpec
 
-from bayesjax.batching import devices
-from bayesjax.batching.arrays import Shape, cast, compact, has_jax, lift, on_host, spread
-from bayesjax.batching.progress import report
-from bayesjax.batching.threads import power_of_two_within, run_slices, slices
+from bayesjax.engine import devices
+from bayesjax.engine.axes import lift, spread
+from bayesjax.engine.progress import report
+from bayesjax.engine.threads import power_of_two_within, run_slices, slices
+from bayesjax.numerics.arrays import Shape, cast, compact, has_jax, on_host
 
 # A tile's input and output together: near the CPU's cache, or this share of an accelerator's
 # memory, which must also hold its temporaries and the tiles that are on their way in and out.

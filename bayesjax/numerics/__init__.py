@@ -1,0 +1,1 @@
+"""Small linear algebra, special functions, quadrature and statuses. It imports nothing above."""

@@ -1,0 +1,85 @@
+"""Which library and precision a call works in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array = Any  # a NumPy or JAX array; results follow the input
+Shape = tuple[int, ...]
+T = TypeVar("T")
+
+
+def has_jax(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, else NumPy."""
+    return jnp if has_jax(*trees) else np
+
+
+@contextmanager
+def on_host() -> Iterator[None]:
+    """Compute at once and with 64-bit types, in this thread only, even under a caller's `jit`."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        yield
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """`value` as an array of real numbers, not yet cast, so that large inputs are not copied."""
+    array: Array
+    if has_jax(value):
+        array = jnp.asarray(value)
+    elif isinstance(value, np.ma.MaskedArray):
+        array = np.ma.filled(value.astype(np.float64), np.nan)
+    else:
+        try:
+            array = np.asarray(value)
+            if array.dtype in (object, np.longdouble) or not array.dtype.isnative:
+                array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def working_dtype(dtype: Any, *trees: Any) -> np.dtype:
+    """float64 for NumPy input, and the input's own precision for JAX input."""
+    arrays = [leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array)]
+    if dtype is not None:
+        dtype = np.dtype(dtype)
+        if dtype not in (np.float32, np.float64):
+            raise ValueError(f"dtype must be float32 or float64, not {dtype}")
+        if arrays and jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise ValueError("JAX input in float64 needs jax_enable_x64; or pass NumPy arrays")
+        return dtype
+    if not arrays:
+        return np.dtype(np.float64)
+    floats = [a for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
+    return np.dtype(jnp.result_type(np.float32, *floats) if floats else jnp.result_type(float))
+
+
+def cast(tree: T, dtype: Any) -> T:
+    """Cast the floating-point leaves of a pytree."""
+    return jax.tree.map(
+        lambda a: (
+            a.astype(dtype) if a.dtype != dtype and jnp.issubdtype(a.dtype, jnp.floating) else a
+        ),
+        tree,
+    )
+
+
+def compact(leaf: Array, rank: int) -> Array:
+    """Undo `spread` on a NumPy leaf: shrink batch axes that only repeat to length 1."""
+    if not isinstance(leaf, np.ndarray) or leaf.size == 0:
+        return leaf
+    return leaf[(*(slice(0, 1) if step == 0 else slice(None) for step in leaf.strides[:rank]), ...)]
