@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
-from bayesjax.engine.threads import cores
+from bayesjax.engine.machine import cores
 from benchmarks.timing import Answer
 
 TILE = 500  # problems a thread takes at once, so that a second pass finds them in cache

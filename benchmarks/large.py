@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 import bayesjax as bj
-from bayesjax.engine.threads import cores
+from bayesjax.engine.machine import cores
 from benchmarks.machine import with_peak_memory
 from benchmarks.options import Options
 from benchmarks.timing import Row, timed

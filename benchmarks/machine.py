@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bayesjax.engine.threads import cores
+from bayesjax.engine.machine import cores
 
 T = TypeVar("T")
 

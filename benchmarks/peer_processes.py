@@ -12,7 +12,7 @@ from threading import Barrier
 import jax
 import numpy as np
 
-from bayesjax.engine.threads import cores
+from bayesjax.engine.machine import cores
 from benchmarks.machine import with_peak_memory
 from benchmarks.sampler_peers import Sampler
 from benchmarks.timing import REPEAT_BUDGET_SECONDS, Row, best_time, timed

@@ -13,7 +13,7 @@ from numpyro.infer import SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoMultivariateNormal
 from numpyro.infer.util import potential_energy
 
-from bayesjax.engine.threads import cores
+from bayesjax.engine.machine import cores
 from benchmarks import problems
 from benchmarks.approximations import DEFAULTS, LOGISTIC, LONG_NUTS, closeness
 from benchmarks.options import Options

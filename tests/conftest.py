@@ -11,6 +11,8 @@ REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 QUICK_FLAGS = "--xla_llvm_disable_expensive_passes=true" + (
     " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 )
+# Part of the key of JAX's caches, so that no program compiled for one way serves another.
+WAY = jax.make_user_context(default_value=None)
 
 
 def pytest_configure(config):
@@ -67,10 +69,13 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(record)
 
 
-@pytest.fixture(params=["jax", "numba"])
+@pytest.fixture(params=["lapack", "kernel", "portable"])
 def reducer(request, monkeypatch):
-    """Send NumPy input of any size through each of the two ways of reducing rows to a factor."""
-    if request.param == "numba":
-        pytest.importorskip("numba")
-    threshold = {"jax": 2**62, "numba": 0}[request.param]
-    monkeypatch.setattr("bayesjax.kernels.MIN_ELEMENTS", threshold)
+    """Send input of any size down one of the three ways to a factor; the last is a GPU's."""
+    if jax.default_backend() != "cpu" and request.param != "portable":
+        pytest.skip("an accelerator has only the portable way")
+    threshold = 0 if request.param == "kernel" else 2**62
+    monkeypatch.setattr("bayesjax.engine.kernels.MIN_VALUES", threshold)
+    monkeypatch.setattr("bayesjax.numerics.lowering.PORTABLE", request.param == "portable")
+    with WAY(request.param):
+        yield

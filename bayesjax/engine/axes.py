@@ -1,5 +1,6 @@
 """Lining up, indexing and patching the batch axes of pytrees."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -64,11 +65,18 @@ def put(tree: T, batch: Shape, where: np.ndarray, new: T, in_place: bool = False
         if isinstance(old, jax.Array) and batch:
             return patched(old, np.unravel_index(where, batch), np.asarray(part))
         own = np.require(old, requirements=["C", "W"]) if in_place else np.array(old, order="C")
-        flat = own.reshape(-1, *old.shape[len(batch) :])
+        flat = own.reshape(math.prod(batch), *old.shape[len(batch) :])
         flat[where] = part
         return namespace(old).asarray(flat.reshape(old.shape))
 
     return jax.tree.map(patch, tree, new)
+
+
+def flat_part(leaf: np.ndarray, batch: Shape, part: slice) -> np.ndarray:
+    """Consecutive problems of a NumPy leaf: a view where the layout allows it."""
+    if leaf.shape[: len(batch)] == batch and (leaf.flags.c_contiguous or len(batch) <= 1):
+        return leaf.reshape(math.prod(batch), *leaf.shape[len(batch) :])[part]
+    return flat_take(leaf, batch, np.arange(part.start, part.stop))
 
 
 def flat_take(tree: T, batch: Shape, where: np.ndarray) -> T:

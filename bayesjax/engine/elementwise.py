@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.engine.threads import run_slices, slices
+from bayesjax.engine.tiles import run_tiles, slices
 from bayesjax.numerics.arrays import Array, has_jax
 
 # Values that an elementwise function takes at a time, so that its temporaries stay in cache.
@@ -27,7 +27,7 @@ def elementwise(fn: Callable[..., Any], *values: Any) -> Any:
 
     out = np.empty(shape, piece(slice(1)).dtype)
     parts = slices(shape[0], max(ELEMENTWISE_VALUES // math.prod(shape[1:]), 1))
-    run_slices(lambda part: np.copyto(out[part], piece(part)), parts)
+    run_tiles(lambda part: np.copyto(out[part], piece(part)), parts)
     return out
 
 

@@ -19,19 +19,19 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from bayesjax.engine import devices
 from bayesjax.engine.axes import lift, spread
+from bayesjax.engine.machine import require_own_threads
 from bayesjax.engine.progress import report
-from bayesjax.engine.threads import power_of_two_within, run_slices, slices
+from bayesjax.engine.tiles import (
+    CACHE_BYTES,
+    DEVICE_TILES_AT_ONCE,
+    compiled_tile,
+    run_tiles,
+    slices,
+)
 from bayesjax.numerics.arrays import Shape, cast, compact, has_jax, on_host
+from bayesjax.numerics.lowering import over_axes
 
-# A tile's input and output together: near the CPU's cache, or this share of an accelerator's
-# memory, which must also hold its temporaries and the tiles that are on their way in and out.
-CPU_TILE_BYTES = 2**21
-DEVICE_TILE_SHARE = 1 / 256
-SMALL_TILE_BYTES = CPU_TILE_BYTES // 4
-# Small batches use tiles this many times smaller, repeatedly: few shapes, little padding.
-TILE_RATIO = 64
-# A tile of thousands is not used for a batch this many times smaller.
-MAX_PADDING = 4
+SMALL_TILE_BYTES = CACHE_BYTES // 4
 
 
 def map_problems(
@@ -51,6 +51,7 @@ def map_problems(
     on a CPU whatever the batch, for loops in which a change of rounding would change the draws.
     `shared` holds further arguments, which have no batch axes.
     """
+    require_own_threads()
     num_own = len(jax.tree.leaves(args))
     shared = lift(jax.tree.map(lambda a: a if has_jax(a) else np.asarray(a), shared), (), batch)
     leaves, tree = jax.tree.flatten(args + shared)
@@ -106,16 +107,16 @@ def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
 def _run_whole(
     fn: Callable[..., Any], tree: Any, batch: Shape, sharding: NamedSharding | None, leaves: Any
 ) -> Any:
-    shared = [tuple(i for i in range(len(batch)) if leaf.shape[i] == 1) for leaf in leaves]
-    call, own = _on_leaves(fn, tree), sharding.shard_shape(batch) if sharding else batch
-    for axis in reversed(range(len(batch))):
-        axes = tuple(None if axis in ones else 0 for ones in shared)
-        call = jax.vmap(call, in_axes=axes, axis_size=own[axis])
-    leaves = list(map(jnp.squeeze, leaves, shared))
+    own = sharding.shard_shape(batch) if sharding else batch
+    call = partial(over_axes, _on_leaves(fn, tree), own)
     if sharding is None:
         return call(*leaves)
-    named = list(enumerate(sharding.spec))
-    specs = [PartitionSpec(*(name for i, name in named if i not in ones)) for ones in shared]
+    specs = [
+        PartitionSpec(
+            *(name if n > 1 else None for name, n in zip(sharding.spec, a.shape, strict=False))
+        )
+        for a in leaves
+    ]
     placed = map(partial(devices.move, sharding.mesh), leaves, specs)
     return devices.on_each_shard(call, sharding, specs)(*placed)
 
@@ -162,18 +163,6 @@ _run_small_tile = jax.jit(
 )
 
 
-def _tile_size(count: int, problem_bytes: int, fixed: int | None) -> int:
-    """For each device."""
-    on_cpu = not devices.on_accelerator()
-    if on_cpu and fixed is not None:
-        return fixed
-    budget = CPU_TILE_BYTES if on_cpu else int(DEVICE_TILE_SHARE * devices.memory_each())
-    size = power_of_two_within(budget // max(problem_bytes, 64))
-    while size >= (MAX_PADDING if size > TILE_RATIO**2 // 4 else TILE_RATIO) * max(count, 1):
-        size //= TILE_RATIO
-    return size
-
-
 def _run_tiles(
     fn: Callable[..., Any],
     tree: Any,
@@ -190,7 +179,9 @@ def _run_tiles(
     own = sum(math.prod(core) for core, axis in zip(cores, axes, strict=True) if axis == 0)
     shared = sum(map(math.prod, cores)) - own
     ways = jax.local_device_count() if 0 in axes and count > 1 else 1
-    each = _tile_size(-(-count // ways), (own + work) * dtype.itemsize, tile) if 0 in axes else 1
+    accelerated = devices.on_accelerator()
+    each = compiled_tile(-(-count // ways), (own + work) * dtype.itemsize)
+    each = 1 if 0 not in axes else each if tile is None or accelerated else tile
     small = tile is None and (each * (own + work) + shared) * dtype.itemsize <= SMALL_TILE_BYTES
     run, size = _run_small_tile if small else _run_tile, each * ways
     sharding = devices.over_all_devices() if ways > 1 else None
@@ -227,7 +218,8 @@ def _run_tiles(
 
     store(parts[0], first)
     report(label, parts[0].stop, count)
-    run_slices(lambda part: store(part, jax.tree.leaves(compute(part))), parts[1:], label)
+    at_once = DEVICE_TILES_AT_ONCE if accelerated else None
+    run_tiles(lambda part: store(part, jax.tree.leaves(compute(part))), parts[1:], label, at_once)
     shaped = [
         a.reshape((batch if v else (1,) * rank) + a.shape[1:])
         for a, v in zip(results, varies, strict=True)

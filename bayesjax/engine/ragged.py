@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.engine.threads import slices
+from bayesjax.engine.tiles import slices
 
 # Padded lengths. A group's length depends on its own size alone, so neither its cost nor its
 # rounding depends on the other groups. Short ones are far apart because each length compiles.

@@ -68,6 +68,9 @@ def fit(
     data = reduce_rows(rows, own, dtype) if isinstance(family, Gaussian) else rows
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
     with checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)):
-        post = run(method, [Problems(data, prior, family, rows.uses, seed, batch, dtype)])
+        given = lift(rows, own, batch)
+        post = run(
+            method, [Problems(data, prior, family, rows.uses, seed, batch, dtype, rows=given)]
+        )
     warn_flagged(post.status)
     return post

@@ -4,24 +4,8 @@ Each has a JAX twin that is its reference and that serves accelerators, traced c
 inputs. Importing this package does not import Numba.
 """
 
-from importlib.util import find_spec
-
-import numpy as np
-
-from bayesjax.engine.devices import on_accelerator
-
-# Below this many input values, loading or compiling a kernel costs more than it saves.
-MIN_ELEMENTS = 2**19
+from bayesjax.engine import kernels
 
 
 def worthwhile(elements: int) -> bool:
-    return (
-        elements >= max(MIN_ELEMENTS, 1) and not on_accelerator() and find_spec("numba") is not None
-    )
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    """Contiguous, float64 and read-only, so that a kernel compiles for one type of array only."""
-    view = np.ascontiguousarray(array, np.float64).view()
-    view.flags.writeable = False
-    return view
+    return kernels.on_cpu() and kernels.worthwhile(elements)

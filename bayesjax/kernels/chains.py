@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from bayesjax.kernels.compile import kernel, ordered_kernel
+from bayesjax.engine.compile import helper, kernel, reordering
 
 
-@kernel
+@reordering
 def _centre(x: np.ndarray) -> tuple[float, float]:
     """Centre each half-chain in place; return the mean biased variance and the means' variance."""
     halves, n = x.shape
@@ -28,7 +28,7 @@ def _centre(x: np.ndarray) -> tuple[float, float]:
     return squares / x.size, max(total_squares - total * total / halves, 0.0) / (halves - 1)
 
 
-@kernel
+@reordering
 def _autocovariance(x: np.ndarray, lag: int) -> float:
     total = 0.0
     for c in range(len(x)):
@@ -38,7 +38,7 @@ def _autocovariance(x: np.ndarray, lag: int) -> float:
     return total / x.size
 
 
-@kernel
+@reordering
 def _rhat_and_ess(x: np.ndarray, with_ess: bool) -> tuple[float, float]:
     n = x.shape[1]
     variance, between = _centre(x)
@@ -59,7 +59,7 @@ def _rhat_and_ess(x: np.ndarray, with_ess: bool) -> tuple[float, float]:
     return rhat, x.size / max(tau, 1 / math.log10(x.size))
 
 
-@ordered_kernel
+@helper
 def _score(ordered: np.ndarray, order: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
     first = 0
     for last in range(1, len(order) + 1):
@@ -69,14 +69,14 @@ def _score(ordered: np.ndarray, order: np.ndarray, scores: np.ndarray, out: np.n
             first = last
 
 
-@ordered_kernel
+@helper
 def _quantile(ordered: np.ndarray, q: float) -> float:
     position = q * (len(ordered) - 1)
     below = int(position)
     return ordered[below] + (position - below) * (ordered[below + 1] - ordered[below])
 
 
-@ordered_kernel
+@kernel
 def measure_sorted(
     series: np.ndarray, orders: np.ndarray, halves: int, scores: np.ndarray, out: np.ndarray
 ) -> None:

@@ -13,11 +13,11 @@ import numpy as np
 from bayesjax.engine import devices
 from bayesjax.engine.axes import flat_take, lift, put, spread
 from bayesjax.engine.keys import Seed
+from bayesjax.engine.machine import require_memory
 from bayesjax.engine.mapping import map_problems
-from bayesjax.engine.memory import require_memory
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
-from bayesjax.engine.threads import power_of_two_within, slices
+from bayesjax.engine.tiles import power_of_two_within, slices
 from bayesjax.methods.base import Method, Problems
 from bayesjax.model.families import Gaussian
 from bayesjax.model.regression import start_regression

@@ -25,6 +25,7 @@ class Problems:
     batch: Shape
     dtype: np.dtype
     terms: tuple[str, ...] | None = None
+    rows: Rows | None = None  # those that a dense batch of factors came from
 
 
 class Method:

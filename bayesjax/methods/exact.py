@@ -42,9 +42,12 @@ class Exact(Method):
     def fit(self, problems: Problems) -> Posterior:
         factor = problems.data
         assert isinstance(factor, Factor)
-        return self.from_factor(
+        post = self.from_factor(
             factor, problems.prior, problems.batch, problems.uses, problems.terms
         )
+        if isinstance(post, ConjugatePosterior) and problems.rows is not None:
+            return post.knowing(problems.rows, problems.prior)
+        return post
 
     def from_factor(
         self,

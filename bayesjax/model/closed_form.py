@@ -1,21 +1,25 @@
 """The posterior of one Gaussian problem under a conjugate prior.
 
-sigma^2 ~ Scaled-Inv-chi^2(df, scale^2) and beta | sigma ~ N(coef, sigma^2 root root').
+sigma^2 ~ Scaled-Inv-chi^2(df, scale^2) and beta | sigma ~ N(coef, sigma^2 root root'). Known noise
+is the limit of infinite df.
 """
 
 import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import gammaln
 
-from bayesjax.model.conjugate import Conjugate, ConjugatePrior, Jeffreys, PriorRows, Zellner
-from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.least_squares import Solution, least_squares, rounding
+from bayesjax.model.conjugate import ConjugatePrior, PriorRows, Zellner
+from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.least_squares import Solution, rounding, square_range
 from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.special import log_rising
 from bayesjax.numerics.status import Status, is_usable, verdict
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import intercept_mask
+from bayesjax.reduce.solve import Solved, solve, stack
 
 # A problem is ill-conditioned when rounding can move its results by this share of their size.
 MAX_ROUNDING_SHARE = 1e-3
@@ -25,10 +29,15 @@ MAX_ROUNDING_SHARE = 1e-3
 class ClosedForm:
     """Finite even when flagged, so NaN is put in only as results leave and no gradient sees it."""
 
-    solution: Solution
+    solved: Solved
+    tolerance: Array
     df: Array
     scale: Array
     status: Array
+
+    @property
+    def solution(self) -> Solution:
+        return self.solved.solution(self.tolerance)
 
     @property
     def has_centre(self) -> Array:
@@ -39,60 +48,81 @@ class ClosedForm:
         return is_usable(self.status) & (self.status != Status.PERFECT_FIT)
 
 
+def tolerance_of(factor: Factor) -> Array:
+    count = factor.count if namespace(factor) is np else jax.lax.stop_gradient(factor.count)
+    return rounding(count, factor.x.shape[-1], factor.y.dtype)
+
+
 def stacked(factor: Factor, rows: PriorRows) -> tuple[Array, Array, Array]:
-    """The prior's rows over the data's, and whether they are small enough to square."""
-    X, y = jnp.concatenate([rows.x, factor.x]), jnp.concatenate([rows.y, factor.y])
-    x_fits, y_fits = jnp.isfinite(jnp.sum(X**2)), jnp.isfinite(jnp.sum(y**2))
-    return jnp.where(x_fits, X, 0), jnp.where(y_fits, y, 0), x_fits & y_fits
+    return stack(factor.x, rows.x, factor.y, rows.y)
 
 
-def closed_form(factor: Factor, prior: ConjugatePrior) -> ClosedForm:
+def closed_form(factor: Factor, prior: ConjugatePrior, full: bool = True) -> ClosedForm:
     rows = prior.rows(factor)
-    X, y, finite = stacked(factor, rows)
-    k, precision = X.shape[1], jnp.finfo(X.dtype)
-    tolerance = rounding(jax.lax.stop_gradient(factor.count), k, X.dtype)
-    flat, proper = isinstance(prior, Jeffreys), isinstance(prior, Conjugate)
-    solution = least_squares(X, y, tolerance, flat)
-    df = factor.count + rows.df - (solution.rank if flat else 0)
-    ss = rows.ss + solution.rss
+    solved = solve(factor.x, factor.y, rows.x, rows.y, tolerance_of(factor), full)
+    return judged(solved, factor, rows, prior)
 
-    # The residual is what is left when terms of this size cancel.
-    terms = jnp.linalg.norm(jnp.append(solution.lengths * solution.coef, y))
-    noise = jnp.sqrt(ss)
-    inexact = ~(precision.eps * jnp.maximum(solution.condition, terms / noise) < MAX_ROUNDING_SHARE)
-    underflow = (solution.lengths**2 < precision.tiny / precision.eps) & jnp.any(X != 0, axis=0)
-    status = verdict(
-        {
-            Status.INVALID_PRIOR: ~rows.valid,
-            Status.INVALID_DATA: ~(factor.valid & finite),
-            Status.NO_DATA: (factor.n == 0) & (not proper),
-            Status.TOO_FEW_ROWS: ~(df > 0),
-            Status.PERFECT_FIT: (noise <= tolerance * terms) & (not proper),
-            Status.ILL_CONDITIONED: inexact | underflow.any(),
-            Status.NOT_IDENTIFIED: solution.rank < k,
-        }
+
+def judged(solved: Solved, factor: Factor, rows: PriorRows, prior: ConjugatePrior) -> ClosedForm:
+    """Elementwise over any batch axes, in NumPy or JAX."""
+    xp, k, tolerance = namespace(solved), factor.x.shape[-1], tolerance_of(factor)
+    df = factor.count + rows.df - (solved.rank if prior.counts_columns else 0)
+    has_df = df > 0
+    df = xp.where(has_df, df, 1)
+    if prior.knows_noise:
+        noise, scale = rows.scale * xp.sqrt(xp.maximum(factor.count, 1)), rows.scale
+    else:
+        noise = xp.sqrt(rows.ss + solved.rss)
+        variance = rows.scale**2 * (rows.df / df) + solved.rss / df
+        scale = xp.sqrt(xp.where(variance > 0, variance, 1))
+    allowed = MAX_ROUNDING_SHARE / xp.finfo(scale.dtype).eps
+    precise = (solved.condition < allowed) & (solved.terms < allowed * noise)
+    faint = noise**2 < square_range(scale.dtype)[0]
+    estimated = not (prior.is_proper or prior.knows_noise)
+    checks = {
+        Status.INVALID_PRIOR: ~rows.valid,
+        Status.INVALID_DATA: ~(factor.valid & solved.finite),
+        Status.NO_DATA: (factor.n == 0) & (not prior.is_proper),
+        Status.TOO_FEW_ROWS: ~has_df,
+        Status.PERFECT_FIT: (noise <= tolerance * solved.terms) & estimated,
+        Status.ILL_CONDITIONED: ~precise | solved.extreme | faint,
+        Status.NOT_IDENTIFIED: solved.rank < k,
+    }
+    return ClosedForm(solved, tolerance, df, scale, verdict(checks))
+
+
+def proper_evidence(
+    factor: Factor, rows: PriorRows, prior: ConjugatePrior, rss: Array, log_det_ratio: Array
+) -> Array:
+    """log p(y), given half the log determinant of the posterior's precision over the prior's.
+
+    No terms cancel however large df is.
+    """
+    misfit, n = rss / rows.scale**2, factor.count
+    constant = factor.log_weight / 2 - n * (jnp.log(rows.scale) + math.log(2 * math.pi) / 2)
+    if prior.knows_noise:
+        return constant - log_det_ratio - misfit / 2
+    tail = log_rising(rows.df / 2, n / 2) - (rows.df + n) / 2 * jnp.log1p(misfit / rows.df)
+    return constant - log_det_ratio + tail
+
+
+def evidence_of(post: ClosedForm, factor: Factor, rows: PriorRows, prior: ConjugatePrior) -> Array:
+    """log p(y); under `Zellner`, up to a constant that models with an intercept share."""
+    solved, half = post.solved, post.df / 2
+    if not isinstance(prior, Zellner):
+        value = proper_evidence(factor, rows, prior, solved.rss, solved.log_det - rows.log_det)
+        return jnp.where(post.has_spread & (solved.rank == len(solved.coef)), value, jnp.nan)
+    value = (
+        factor.log_weight / 2 + gammaln(half) - half * jnp.log(math.pi * post.df * post.scale**2)
     )
-    df = jnp.where(df > 0, df, 1)
-    return ClosedForm(solution, df, jnp.sqrt(jnp.where(ss > 0, ss, 1) / df), status)
+    # rows.df is -1 where there is an intercept, whose flat prior leaves 1 / sqrt(sum w).
+    slopes = solved.rank + rows.df
+    is_intercept = intercept_mask(factor.constant)
+    level = jnp.where(is_intercept, factor.constant, 1)
+    total = jnp.sum((factor.x / level[None]) ** 2, where=is_intercept[None]) + 1 + rows.df
+    value -= slopes / 2 * jnp.log1p(prior.strength(factor)[0]) + jnp.log(total) / 2
+    return jnp.where(post.has_spread, value, jnp.nan)
 
 
 def log_evidence(factor: Factor, prior: ConjugatePrior) -> Array:
-    """log p(y); under `Zellner`, up to a constant that models with an intercept share."""
-    post, rows = closed_form(factor, prior), prior.rows(factor)
-    half = post.df / 2
-    shared = (
-        factor.log_weight / 2 + gammaln(half) - half * jnp.log(math.pi * post.df * post.scale**2)
-    )
-    if isinstance(prior, Zellner):
-        # rows.df is -1 where there is an intercept, whose flat prior leaves 1 / sqrt(sum w).
-        slopes = post.solution.rank + rows.df
-        is_intercept = intercept_mask(factor.constant)
-        level = jnp.where(is_intercept, factor.constant, 1)
-        total = jnp.sum((factor.x / level[None]) ** 2, where=is_intercept[None]) + 1 + rows.df
-        own = -slopes / 2 * jnp.log1p(prior.strength(factor)[0]) - jnp.log(total) / 2
-        known = post.has_spread
-    else:
-        log_det = least_squares(rows.x, rows.y, 0 * half, True).log_det - post.solution.log_det
-        own = log_det + rows.df / 2 * jnp.log(math.pi * rows.ss) - gammaln(rows.df / 2)
-        known = post.has_spread & (post.solution.rank == len(rows.x))
-    return jnp.where(known, shared + own, jnp.nan)
+    return evidence_of(closed_form(factor, prior, False), factor, prior.rows(factor), prior)

@@ -22,11 +22,22 @@ class PriorRows:
     x: Array
     y: Array
     df: Array
-    ss: Array
+    scale: Array
+    log_det: Array  # of `x`, if the prior is proper
     valid: Array
+
+    @property
+    def ss(self) -> Array:
+        return self.df * self.scale**2
 
 
 class ConjugatePrior(Prior):
+    is_proper = False
+    is_diagonal = False
+    knows_noise = False
+    # Whether each identified coefficient costs the noise a degree of freedom.
+    counts_columns = False
+
     def rows(self, factor: Factor) -> PriorRows:
         """One problem's prior."""
         raise NotImplementedError
@@ -74,9 +85,11 @@ class Jeffreys(ConjugatePrior):
     It needs more rows than columns, and has no evidence.
     """
 
+    counts_columns = True
+
     def rows(self, factor: Factor) -> PriorRows:
-        zero = jnp.zeros((), factor.y.dtype)
-        return PriorRows(factor.x[:0], factor.y[:0], zero, zero, jnp.array(True))
+        zero, k = np.zeros((), factor.y.dtype), factor.x.shape[-1]
+        return PriorRows(np.zeros((0, k), zero.dtype), zero[None][:0], zero, zero, zero, np.True_)
 
 
 @struct
@@ -98,6 +111,7 @@ class Conjugate(ConjugatePrior):
     # A posterior's `params` keep the factor of their precision, which has twice its digits.
     root: Any = None
     precision_axes: int = static(default=0)
+    is_proper = True
 
     def __init__(self, mean: Any, precision: Any, df: Any, scale: Any) -> None:
         precision = _floats(precision, "precision")
@@ -127,6 +141,10 @@ class Conjugate(ConjugatePrior):
         return build(
             cls, mean=mean, precision=precision, df=df, scale=scale, root=None, precision_axes=axes
         )
+
+    @property
+    def is_diagonal(self) -> bool:  # type: ignore[override]
+        return self.precision_axes < 2
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{n}={getattr(self, n)}" for n in ("mean", "precision", "df", "scale"))
@@ -175,7 +193,9 @@ class Conjugate(ConjugatePrior):
         valid = jnp.all(jnp.isfinite(positive) & (positive > 0)) & jnp.isfinite(given.mean).all()
         safe = jax.tree.map(lambda a: jnp.where(valid, a, identity if a.ndim == 2 else 1), self)
         root = root_of(safe)
-        return PriorRows(root, root @ safe.mean, safe.df, safe.df * safe.scale**2, valid)
+        diagonal = jnp.diagonal(root)
+        y = diagonal * safe.mean if self.is_diagonal else root @ safe.mean
+        return PriorRows(root, y, safe.df, safe.scale, jnp.log(jnp.abs(diagonal)).sum(), valid)
 
 
 @struct
@@ -210,4 +230,5 @@ class Zellner(ConjugatePrior):
         means = ones @ factor.x / jnp.where(is_intercept.any(), ones @ ones, 1)
         centred = jnp.where(is_intercept[None], 0, factor.x - jnp.outer(ones, means))
         df = -is_intercept.sum().astype(g.dtype)
-        return PriorRows(centred / jnp.sqrt(g), jnp.zeros(len(ones), g.dtype), df, 0 * df, valid)
+        zeros = jnp.zeros(len(ones), g.dtype)
+        return PriorRows(centred / jnp.sqrt(g), zeros, df, zeros[0], zeros[0], valid)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from bayesjax.engine.threads import power_of_two_within
+from bayesjax.engine.tiles import power_of_two_within
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.numerics.pytree import replace, struct

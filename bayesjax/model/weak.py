@@ -10,7 +10,7 @@ from bayesjax.model.priors import Prior
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.status import Status, verdict
-from bayesjax.reduce.rows import intercept_mask
+from bayesjax.reduce.rows import intercept_mask, is_level
 
 WIDTH = 2.5
 
@@ -52,8 +52,8 @@ class Weak(Prior):
             return means, weights @ (columns - jnp.outer(ones, means)) ** 2 / total
 
         means, variances = moments(rows.X)
-        fixed = ~jnp.isnan(data.constant) | ~(variances > 0)
-        size = jnp.where(jnp.abs(data.constant) > 0, jnp.abs(data.constant), 1)
+        fixed = jnp.isfinite(data.constant) | ~(variances > 0)
+        size = jnp.where(is_level(data.constant), jnp.abs(data.constant), 1)
         spreads = _root_or(variances, ~fixed, size)
 
         sigma, varies, y_spread = None, jnp.array(True), jnp.ones((), total.dtype)

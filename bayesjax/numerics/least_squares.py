@@ -10,8 +10,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.linalg import invert_upper, qr
+from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.linalg import invert_upper, precisely, qr
 from bayesjax.numerics.pytree import struct
 
 
@@ -50,7 +50,13 @@ class Solution:
 
 def rounding(n: Array, k: int, dtype: jnp.dtype) -> Array:
     """The relative error that factorising n rows can leave in a column."""
-    return jnp.finfo(dtype).eps * (8 * k**0.5 + 2 * jnp.sqrt(n.astype(dtype)))
+    return jnp.finfo(dtype).eps * (8 * k**0.5 + 2 * namespace(n).sqrt(n.astype(dtype)))
+
+
+def square_range(dtype: jnp.dtype) -> tuple[float, float]:
+    """Where a sum of squares, and its reciprocal, keep their digits."""
+    info = jnp.finfo(dtype)
+    return float(info.tiny / info.eps), float(info.eps / info.tiny)
 
 
 def _sweep(X: Array, lengths: Array, tolerance: Array, needed: Array, start: tuple) -> tuple:
@@ -81,6 +87,27 @@ def _sweep(X: Array, lengths: Array, tolerance: Array, needed: Array, start: tup
     return jax.lax.while_loop(lambda state: state[0] < k, column, initial)[1:]
 
 
+def _solution(
+    z: Array, rss: Array, root: Array, null: Array, slack: Array, lengths: Array
+) -> Solution:
+    diagonal = jnp.abs(jnp.diagonal(root))
+    log_det = -jnp.log(jnp.where(diagonal > 0, diagonal, 1)).sum()
+    return Solution(root @ z, root, rss, log_det, null, slack, lengths)
+
+
+def with_full_rank(X: Array, y: Array, triangular: bool) -> Solution:
+    """`least_squares` where no column is dropped, which the result's `condition` must bear out."""
+    k = X.shape[1]
+    if triangular:
+        U, z, rest = X[:k], y[:k], y[k:]
+    else:
+        Q, U = qr(X)
+        z = y @ Q
+        rest = y - Q @ z
+    none, lengths = jnp.zeros_like(U), jnp.linalg.norm(X, axis=0)
+    return _solution(z, jnp.sum(rest**2), invert_upper(U), none, none[0], lengths)
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
 def least_squares(X: Array, y: Array, tolerance: Array, triangular: bool) -> Solution:
     """Minimise |y - X b| for `X` with at least as many rows as columns."""
@@ -91,32 +118,27 @@ def least_squares(X: Array, y: Array, tolerance: Array, triangular: bool) -> Sol
     independent = jnp.all(tolerance * jnp.linalg.norm(lengths[:, None] * root, axis=0) < 1)
     Q, root, null = _sweep(X, lengths, tolerance, ~independent, (Q, root))
     z = y @ Q
-    diagonal = jnp.abs(jnp.diagonal(root))
-    return Solution(
-        coef=root @ z,
-        root=root,
-        rss=jnp.sum((y - Q @ z) ** 2),
-        log_det=-jnp.log(jnp.where(diagonal > 0, diagonal, 1)).sum(),
-        null=null,
-        slack=tolerance * jnp.linalg.norm(lengths[:, None] * null, axis=0),
-        lengths=lengths,
+    slack = tolerance * jnp.linalg.norm(lengths[:, None] * null, axis=0)
+    return _solution(z, jnp.sum((y - Q @ z) ** 2), root, null, slack, lengths)
+
+
+def slopes(coef: Array, root: Array, X: Array, y: Array, dX: Array, dy: Array) -> tuple:
+    """The tangents of a solution's `coef`, `root`, `rss` and `log_det`.
+
+    They are polynomial in the solution, so finite even for a problem that is flagged.
+    """
+    Q, residual, moved = precisely(X, root), y - precisely(X, coef), dy - precisely(dX, coef)
+    turn = precisely(Q.T, dX, root)
+    return (
+        precisely(root, precisely(moved, Q) + precisely(residual, dX, root)),
+        -precisely(root, jnp.triu(turn) + jnp.tril(turn, -1).T),
+        2 * jnp.sum(residual * moved),
+        jnp.sum(precisely(Q, root.T) * dX),
     )
 
 
 @least_squares.defjvp
 def _least_squares_jvp(triangular: bool, primals: tuple, tangents: tuple) -> tuple:
-    # Polynomial in the solution, so finite even for a problem that is flagged.
-    (X, y, tolerance), (dX, dy, _) = primals, tangents
-    with jax.default_matmul_precision("highest"):
-        out = least_squares(X, y, tolerance, triangular)
-        Q, residual, moved = X @ out.root, y - X @ out.coef, dy - dX @ out.coef
-        turn = Q.T @ dX @ out.root
-        return out, Solution(
-            coef=out.root @ (moved @ Q + residual @ dX @ out.root),
-            root=-out.root @ (jnp.triu(turn) + jnp.tril(turn, -1).T),
-            rss=2 * residual @ moved,
-            log_det=jnp.trace(turn),
-            null=jnp.zeros_like(out.null),
-            slack=jnp.zeros_like(out.slack),
-            lengths=jnp.zeros_like(out.lengths),
-        )
+    out = least_squares(*primals, triangular)
+    still = map(jnp.zeros_like, (out.null, out.slack, out.lengths))
+    return out, Solution(*slopes(out.coef, out.root, *primals[:2], *tangents[:2]), *still)

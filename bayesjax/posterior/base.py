@@ -75,7 +75,9 @@ class Batch:
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
-        if is_traced(self.status) or not hasattr(self.status, "shape"):
+        if is_traced(self.status) or not isinstance(
+            self.status, np.ndarray | np.generic | jax.Array
+        ):
             return f"{type(self).__name__}(status={self.status})"
         codes, counts = np.unique(np.asarray(self.status), return_counts=True)
         tally = "".join(f", {Status(c).label}={n}" for c, n in zip(codes, counts, strict=True))

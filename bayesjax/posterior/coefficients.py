@@ -1,24 +1,21 @@
 """The coefficients' marginals and the status, for a batch of closed-form problems."""
 
-import math
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax import kernels
-from bayesjax.engine.axes import flat_take, spread
+from bayesjax.engine.axes import spread
 from bayesjax.engine.mapping import map_problems
-from bayesjax.engine.threads import run_slices, slices
-from bayesjax.model.closed_form import ClosedForm, closed_form
+from bayesjax.model.closed_form import ClosedForm, closed_form, judged, tolerance_of
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
-from bayesjax.numerics.arrays import Array, Shape, compact, has_jax
+from bayesjax.model.running import Running
+from bayesjax.numerics.arrays import Array, Shape, compact, has_jax, namespace
 from bayesjax.numerics.special import safe_sqrt
 from bayesjax.posterior.marginals import StudentMarginal
 from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.solve import Solved, solving
 
-# Below this many problems the kernel saves less than it takes to load.
-MIN_KERNEL_PROBLEMS = 2**11
-KERNEL_SLICE = 2**14
+Summary = tuple[Array, StudentMarginal, Running | None]  # the first is the status
 
 
 def lengths(A: Array) -> Array:
@@ -27,55 +24,42 @@ def lengths(A: Array) -> Array:
 
 
 def student_marginal(post: ClosedForm, centre: Array, unit: Array, known: Array) -> StudentMarginal:
+    xp = namespace(centre)
+
+    def blanked(values: Array, *conditions: Array) -> Array:
+        for condition in conditions:
+            values = values if xp is np and condition.all() else xp.where(condition, values, np.nan)
+        return values
+
     return StudentMarginal(
-        loc=jnp.where(known & post.has_centre, centre, jnp.nan),
-        unit=jnp.where(known, unit, jnp.nan),
-        scale=jnp.where(post.has_spread, post.scale, jnp.nan)[None],
-        df=post.df[None],
+        loc=blanked(centre, known, post.has_centre[..., None]),
+        unit=blanked(unit, known),
+        scale=blanked(post.scale, post.has_spread)[..., None],
+        df=post.df[..., None],
     )
 
 
-def _summarise_one(factor: Factor, prior: ConjugatePrior) -> tuple[StudentMarginal, Array]:
-    post = closed_form(factor, prior)
-    found = post.solution
-    return student_marginal(post, found.coef, lengths(found.root), found.identified), post.status
+def summary_of(post: ClosedForm, running: Running | None = None) -> Summary:
+    found = post.solved
+    return post.status, student_marginal(post, found.coef, found.unit, found.identified), running
 
 
-def summarise(factor: Factor, prior: ConjugatePrior, batch: Shape) -> tuple[StudentMarginal, Array]:
-    dtype, count, k = factor.y.dtype, math.prod(batch), factor.x.shape[-1]
-    plain = isinstance(prior, Jeffreys) and dtype == np.float64 and not has_jax(factor)
-    many = plain and count >= MIN_KERNEL_PROBLEMS
-    if not (many and kernels.worthwhile(max(count * (k + 1), int(factor.n.sum())) * (k + 1))):
-        return map_problems(_summarise_one, batch, factor, prior, dtype=dtype, work=2 * k)
+def _summarise_one(factor: Factor, prior: ConjugatePrior) -> Summary:
+    post = closed_form(factor, prior, full=prior.is_proper)
+    running = Running.of(post, factor, prior.rows(factor), prior) if prior.is_proper else None
+    return summary_of(post, running)
 
-    from bayesjax.kernels.solve import solve_flat
 
-    def flat(leaf: np.ndarray) -> np.ndarray:
-        small = compact(leaf, len(batch))
-        once = math.prod(small.shape[: len(batch)]) == 1
-        return (small if once else leaf).reshape(-1, *leaf.shape[len(batch) :])
-
-    x, y, df = flat(factor.x), factor.y.reshape(count, k + 1), flat(factor.count) - k
-    coef, unit = np.empty((count, k)), np.empty((len(x), k))
-    scale, clear = np.empty(count), np.empty(count, bool)
-
-    def work(part: slice) -> None:
-        design, free = (part if len(a) > 1 else slice(1) for a in (x, df))
-        inputs = (kernels.frozen(a) for a in (x[design], y[part], df[free]))
-        solve_flat(*inputs, (coef[part], unit[design], scale[part], clear[part]))
-
-    run_slices(work, slices(count, KERNEL_SLICE))
-    status = np.zeros(count, np.int32)
-    rest = np.flatnonzero(~(clear & flat(factor.valid)))
-    if len(rest):
-        doubtful = flat_take(factor, batch, rest)
-        found, status[rest] = map_problems(_summarise_one, rest.shape, doubtful, prior, dtype=dtype)
-        coef[rest], scale[rest] = found.loc, found.scale[:, 0]
-        unit[rest if len(unit) > 1 else [0] * len(rest)] = found.unit
-        df[rest if len(df) > 1 else [0] * len(rest)] = found.df[:, 0]
-
-    def shaped(leaf: np.ndarray) -> np.ndarray:
-        return leaf.reshape((batch if len(leaf) > 1 else (1,) * len(batch)) + leaf.shape[1:])
-
-    marginal = StudentMarginal(*map(shaped, (coef, unit, scale[:, None], df[:, None])))
-    return spread(marginal, batch, np), status.reshape(batch)
+def summarise(factor: Factor, prior: ConjugatePrior, batch: Shape) -> Summary:
+    dtype, k = factor.y.dtype, factor.x.shape[-1]
+    if isinstance(prior, Jeffreys) and not has_jax(factor):
+        # With no rows of a prior to make, a large batch needs no compiled program.
+        factor = jax.tree.map(lambda a: compact(a, len(batch)), factor)
+        rows, lifted = prior.rows(factor), (None,) * len(batch)
+        given = factor.x, rows.x[lifted], tolerance_of(factor), factor.y, rows.y[lifted]
+        if found := solving.by_kernel(batch, *given, dtype=dtype, full=False):
+            with np.errstate(all="ignore"):
+                post = judged(Solved(*found[0], *found[1]), factor, rows, prior)
+            return spread(summary_of(post), batch, np)
+    work = k * (k + 6 if prior.is_proper else 2)
+    return map_problems(_summarise_one, batch, factor, prior, dtype=dtype, work=work)

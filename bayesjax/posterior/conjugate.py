@@ -8,15 +8,24 @@ from jax.tree_util import Partial
 
 from bayesjax.engine.axes import lift, spread
 from bayesjax.engine.keys import Seed
-from bayesjax.model.closed_form import ClosedForm, closed_form, log_evidence, stacked
+from bayesjax.engine.mapping import map_problems
+from bayesjax.model.closed_form import ClosedForm, closed_form, judged, log_evidence, stacked
 from bayesjax.model.conjugate import Conjugate, ConjugatePrior, Jeffreys, Zellner
-from bayesjax.numerics.arrays import Array, Shape, cast, namespace
+from bayesjax.model.running import Running, advanced
+from bayesjax.model.wide import wide_evidence
+from bayesjax.numerics.arrays import Array, Shape, cast, is_traced, namespace
 from bayesjax.numerics.least_squares import rounding
 from bayesjax.numerics.linalg import invert_upper
-from bayesjax.numerics.pytree import build, struct
+from bayesjax.numerics.pytree import build, replace, struct
 from bayesjax.posterior import conjugate_prediction as prediction
 from bayesjax.posterior.base import Count, Draws
-from bayesjax.posterior.coefficients import lengths, student_marginal, summarise
+from bayesjax.posterior.coefficients import (
+    Summary,
+    lengths,
+    student_marginal,
+    summarise,
+    summary_of,
+)
 from bayesjax.posterior.conjugate_prediction import ConjugatePrediction, LeaveOneOut
 from bayesjax.posterior.marginals import Joint, Marginal, NoiseMarginal, StudentMarginal, inflate
 from bayesjax.posterior.updatable import FactorPosterior
@@ -34,24 +43,59 @@ class ExactDiagnostics:
 class ConjugatePosterior(FactorPosterior):
     """beta is multivariate t, and sigma^2 scaled inverse chi-squared.
 
-    It keeps the data's factor and the prior apart, with the coefficients' marginals. Everything
-    else is solved from the factor on request, which keeps a batch small.
+    It keeps the data's factor and the prior apart, with the coefficients' marginals. Under a
+    proper prior it keeps the solution too. Otherwise that is found on request, to stay small.
     """
 
     prior: ConjugatePrior
     marginal: StudentMarginal
+    running: Running | None
+
+    @staticmethod
+    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+        return {"running": None} | FactorPosterior.upgraded(fields)
 
     @classmethod
     def from_factor(cls, factor: Factor, prior: ConjugatePrior, batch: Shape, **fixed: Any) -> Self:
         """`factor` and `prior` have as many batch axes as `batch`."""
         prior = cast(prior, factor.y.dtype)
-        marginal, status = summarise(factor, prior, batch)
-        factor, prior = spread((factor, prior), batch, namespace(status))
-        return cls(status=status, factor=factor, prior=prior, marginal=marginal, **fixed)
+        return cls._from_summary(factor, prior, summarise(factor, prior, batch), **fixed)
+
+    @classmethod
+    def _from_summary(cls, factor: Factor, prior: Any, summary: Summary, **fixed: Any) -> Self:
+        status, marginal, running = summary
+        prior = spread(prior, status.shape, namespace(status))
+        return cls.holding(factor, status, prior=prior, marginal=marginal, running=running, **fixed)
+
+    def knowing(self, rows: Rows, prior: Any) -> Self:
+        """The same posterior, given the rows and the unspread prior that it was fitted with.
+
+        A wide problem's status and evidence are quicker to find from those. A traced caller who
+        reads no more than them then never pays for the k x k solution.
+        """
+        wide = 0 < 2 * rows.X.shape[-2] <= self.k
+        if not (wide and self.prior.is_diagonal and is_traced(self.status)):
+            return self
+        status, evidence = map_problems(wide_evidence, self.shape, rows, prior, dtype=self.dtype)
+        return replace(self, status=status, running=replace(self.running, log_evidence=evidence))
+
+    def _refitted(
+        self, factor: Factor, added: Factor | None, batch: Shape, uses: frozenset[str]
+    ) -> Self:
+        prior, dtype = cast(self.prior, factor.y.dtype), factor.y.dtype
+        if self.running is not None and added is not None and added.y.shape[-1] == 1:
+            summary = map_problems(_advance, batch, self.running, factor, prior, added, dtype=dtype)
+        else:
+            summary = summarise(factor, prior, batch)
+            summary = (*summary[:2], summary[2] if self.running else None)
+        fixed = {"method": self.method, "family": self.family, "uses": uses}
+        return self._from_summary(factor, prior, summary, **fixed)
 
     def solve(self) -> ClosedForm:
         """For one problem."""
-        return closed_form(self.factor, self.prior)
+        if self.running is None:
+            return closed_form(self.factor, self.prior)
+        return judged(self.running.solved, self.factor, self.running.prior, self.prior)
 
     @property
     def coef(self) -> Joint:
@@ -74,7 +118,7 @@ class ConjugatePosterior(FactorPosterior):
         """log p(y). Under `Zellner`, up to a constant shared by all models with an intercept."""
         if isinstance(self.prior, Jeffreys):
             raise ValueError("Jeffreys is improper and has no evidence; use Zellner or Conjugate")
-        return self._map(_log_evidence)
+        return self.running.log_evidence if self.running else self._map(_log_evidence)
 
     def _linear(self, A: Array, batch: Shape) -> Joint:
         marginal = self._map(_combine, A, batch=batch, work=A.shape[-2] * self.k)
@@ -91,8 +135,8 @@ class ConjugatePosterior(FactorPosterior):
         coef_key, noise_key = jax.random.split(seed.key())
         sigma = post.scale * prediction.draw_noise(noise_key, post.df, count.value)
         normal = jax.random.normal(coef_key, (count.value, self.k), sigma.dtype)
-        coef = post.solution.coef[None] + sigma[:, None] * (normal @ post.solution.root.T)
-        known = post.has_spread & post.solution.identified[None]
+        coef = post.solved.coef[None] + sigma[:, None] * (normal @ post.solved.root.T)
+        known = post.has_spread & post.solved.identified[None]
         return Draws(jnp.where(known, coef, jnp.nan), jnp.where(post.has_spread, sigma, jnp.nan))
 
     def loo(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> LeaveOneOut:
@@ -117,6 +161,10 @@ class ConjugatePosterior(FactorPosterior):
         tolerance = 8 * jnp.finfo(self.dtype).eps
         close = (jnp.allclose(u, v, tolerance, 0) for u, v in zip(first, second, strict=True))
         return jnp.stack(list(close)).all()
+
+
+def _advance(old: Running, factor: Factor, prior: ConjugatePrior, row: Factor) -> Summary:
+    return summary_of(*advanced(old, factor, prior, row))
 
 
 def _combine(posterior: ConjugatePosterior, A: Array) -> StudentMarginal:

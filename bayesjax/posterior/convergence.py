@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from bayesjax import kernels
 from bayesjax.engine.mapping import map_problems
-from bayesjax.engine.threads import run_slices, slices
+from bayesjax.engine.tiles import run_tiles, slices
 from bayesjax.numerics.arrays import Array, Shape, has_jax, namespace
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.status import Status, verdict
@@ -119,6 +119,6 @@ def measure(chains: Array, batch: Shape) -> tuple[Array, Array, Array]:
         out = found[part].reshape(-1, 3)
         measure_sorted(series, np.argsort(series), 2 * num_chains, scores, out)
 
-    run_slices(work, slices(len(flat), max(KERNEL_SLICE_VALUES // (length * size), 1)))
+    run_tiles(work, slices(len(flat), max(KERNEL_SLICE_VALUES // (length * size), 1)))
     found = found.astype(chains.dtype).reshape(*batch, size, 3)
     return found[..., 0], found[..., 1], found[..., 2]

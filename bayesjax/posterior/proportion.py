@@ -10,7 +10,7 @@ import numpy as np
 from bayesjax.engine.axes import broadcast_batches
 from bayesjax.engine.elementwise import guarded
 from bayesjax.engine.keys import Seed, seeds
-from bayesjax.engine.memory import require_memory
+from bayesjax.engine.machine import require_memory
 from bayesjax.model import beta
 from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace
 from bayesjax.numerics.pytree import static, struct

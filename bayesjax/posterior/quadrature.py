@@ -57,11 +57,10 @@ class QuadraturePosterior(FactorPosterior):
         status, coef, sigma, diagnostics = map_problems(
             _summarise, batch, factor, prior, pooled, dtype=dtype, work=work, label="Exact"
         )
-        factor, prior = spread((factor, prior), batch, namespace(status))
-        return cls(
-            status=status,
-            factor=factor,
-            own_prior=prior,
+        return cls.holding(
+            factor,
+            status,
+            own_prior=spread(prior, batch, namespace(status)),
             coef_moments=coef,
             sigma_moments=sigma,
             diagnostics=diagnostics,

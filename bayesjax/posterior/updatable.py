@@ -8,18 +8,40 @@ import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift, spread
 from bayesjax.engine.mapping import map_problems
-from bayesjax.numerics.arrays import Array, as_numbers, has_jax, is_traced, namespace, working_dtype
+from bayesjax.numerics.arrays import (
+    Array,
+    Shape,
+    as_numbers,
+    has_jax,
+    is_traced,
+    namespace,
+    working_dtype,
+)
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.posterior.base import Posterior
-from bayesjax.reduce import factor as factors
 from bayesjax.reduce.batch import reduce_rows
-from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.factor import Factor, as_factor
+from bayesjax.reduce.merging import Remainder, merge
+from bayesjax.reduce.rows import Rows
 
 
 @struct
 class FactorPosterior(Posterior):
     factor: Factor
+    remainder: Remainder
+
+    @staticmethod
+    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+        x = fields["factor"].x
+        return {"remainder": Remainder.none(x.shape[:-2], x.shape[-1], x.dtype, np)} | fields
+
+    @classmethod
+    def holding(cls, factor: Factor, status: Array, **fields: Any) -> Self:
+        """With `factor` spread over the batch, and no rounding yet to make up."""
+        batch, xp = status.shape, namespace(status)
+        remainder = Remainder.none(batch, factor.x.shape[-1], factor.x.dtype, xp)
+        return cls(status=status, factor=spread(factor, batch, xp), remainder=remainder, **fields)
 
     @property
     def n(self) -> Array:
@@ -46,7 +68,7 @@ class FactorPosterior(Posterior):
         """It is."""
 
     def update(  # type: ignore[override]
-        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = 1.0
+        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = None
     ) -> Self:
         """Add rows; the result equals one fit on all of them.
 
@@ -54,14 +76,16 @@ class FactorPosterior(Posterior):
         its full weight.
         """
         rows, batch = self.check_new_rows(X, y, "X", weights, offset)
-        discount = as_numbers(discount, "discount")
-        if not is_traced(discount) and not np.all((discount >= 0) & (discount <= 1)):
-            raise ValueError(f"discount must lie between 0 and 1, not {discount}")
+        discount = check_discount(discount)
         dtype = self.dtype
         if has_jax(self, rows):
             dtype = working_dtype(None, self if has_jax(self) else rows)
             rows = jax.tree.map(lambda a: jnp.asarray(a, dtype), rows)
-        post = self.absorb(reduce_rows(rows, batch, dtype), discount, self.uses)
+        if rows.X.shape[-2] > self.k:
+            new = reduce_rows(rows, batch, dtype)
+        else:  # as few rows as their own factor has
+            new = map_problems(_as_factor, batch, rows, np.zeros((1,) * len(batch)), dtype=dtype)
+        post = self.absorb(new, discount, self.uses)
         warn_flagged(post.status)
         return post
 
@@ -77,24 +101,45 @@ class FactorPosterior(Posterior):
         xp = namespace(other, same)
         theirs = spread(lift(other.factor, other.shape, same.shape), same.shape, xp)
         theirs = replace(theirs, valid=theirs.valid & same)  # a traced mismatch cannot raise
-        post = self.absorb(theirs, np.ones(()), self.uses | other.uses)
+        post = self.absorb(theirs, None, self.uses | other.uses)
         warn_flagged(post.status)
         return post
 
-    def absorb(self, new: Factor, discount: Array, uses: frozenset[str]) -> Self:
+    def absorb(self, new: Factor, discount: Array | None, uses: frozenset[str]) -> Self:
         """Add the rows that a factor stands for."""
-        shapes = {"the posterior": self.shape, "the rows": new.n.shape, "discount": discount.shape}
+        power, dtype = np.ones(()) if discount is None else discount, new.y.dtype
+        shapes = {"the posterior": self.shape, "the rows": new.n.shape, "discount": power.shape}
         batch = broadcast_batches(shapes)
-        old, prior = lift((self.factor, self.stated_prior()), self.shape, batch)
-        discount = lift(discount.astype(new.y.dtype), discount.shape, batch)
-        new = lift(new, new.n.shape, batch)
-        factor = map_problems(_absorb, batch, old, new, discount, dtype=new.y.dtype)
-        return self.method.from_factor(factor, prior, batch, uses, self.terms)
+        old, new = lift(self, self.shape, batch), lift(new, new.n.shape, batch)
+        power = lift(power.astype(dtype), power.shape, batch)
+        lost = old.remainder if dtype == np.float32 else None
+        factor, lost = map_problems(merge, batch, old.factor, new, power, lost, dtype=dtype)
+        post = old._refitted(factor, new if discount is None else None, batch, uses)
+        return post if lost is None else replace(post, remainder=lost)
+
+    def _refitted(
+        self, factor: Factor, added: Factor | None, batch: Shape, uses: frozenset[str]
+    ) -> Self:
+        """For a new factor. If it is this one's with only some rows more, those are `added`."""
+        return self.method.from_factor(factor, self.stated_prior(), batch, uses, self.terms)
+
+
+def check_discount(discount: Any) -> Array | None:
+    """None if nothing is discounted."""
+    if discount is None:
+        return None
+    discount = as_numbers(discount, "discount")
+    if is_traced(discount):
+        return discount
+    values = np.asarray(discount)
+    if not np.all((values >= 0) & (values <= 1)):
+        raise ValueError(f"discount must lie between 0 and 1, not {discount}")
+    return None if values.shape == () and values == 1 else discount
 
 
 def _same_prior(a: FactorPosterior, b: FactorPosterior) -> Array:
     return a._same_prior(b)
 
 
-def _absorb(old: Factor, new: Factor, discount: Array) -> Factor:
-    return factors.merge(factors.discounted(old, discount), new)
+def _as_factor(rows: Rows, like: Array) -> Factor:
+    return as_factor(jax.tree.map(lambda a: a.astype(like.dtype), rows))

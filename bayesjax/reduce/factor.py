@@ -3,13 +3,19 @@
 With R the upper-triangular factor of sqrt(W) [X y], R'R is all that the likelihood needs.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.linalg import invert_upper, qr, qr_triangle
+from bayesjax.numerics.least_squares import rounding
+from bayesjax.numerics.linalg import precisely, qr
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.reduce.rows import Rows, constant_columns, screen
+from bayesjax.reduce.solve import solve
+from bayesjax.reduce.triangle import centred, tallies, triangle
 
 
 @struct
@@ -18,106 +24,98 @@ class Factor:
 
     x: Array  # (k + 1, k)
     y: Array  # (k + 1,)
-    constant: Array  # (k,): a column's value where it never varies, else NaN
+    constant: Array  # (k,): a column's value where it never varies, else infinite
     n: Array  # rows used
     count: Array  # rows used, less any discount
     log_weight: Array  # sum of log w
     valid: Array  # False once an infinite value or a negative weight has been seen
 
+    @staticmethod
+    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+        varies = np.isnan(fields["constant"])
+        return (
+            fields | {"constant": np.where(varies, np.inf, fields["constant"])}
+            if varies.any()
+            else fields
+        )
+
+
+def as_factor(rows: Rows) -> Factor:
+    """The weighted rows as they are: enough for merging, though they are no triangle."""
+    rows, used, valid = screen(rows.filled(rows.X.dtype))
+    root = jnp.where(used, jnp.sqrt(jnp.where(used, rows.weights, 1)), 0)
+    constant = jax.lax.stop_gradient(constant_columns(rows.X, used))
+    x, y = rows.X * root[:, None], (rows.y - rows.offset) * root
+    return Factor(x, y, constant, *tallies(rows, used, valid))
+
 
 @jax.custom_jvp
-def _rotate(A: Array) -> tuple[Array, Array]:
-    return qr(A)
+def _first_order(value: Array, higher: Array) -> Array:
+    """`value`, whose own derivative is NaN unless `higher`."""
+    return value
 
 
-@_rotate.defjvp
-def _rotate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
-    Q, R = _rotate(*primals)
-    dR = Q.T @ tangents[0]
-    return (Q, R), ((tangents[0] - Q @ dR) @ invert_upper(R), dR)
+_first_order.defjvps(lambda d, _, value, higher: d * jnp.where(higher, 1, jnp.nan), None)
+
+
+def slope(R: Array, n: Array, A: Array, dA: Array) -> Array:
+    """A tangent for the factor `R` of the rows `A`, of which `n` count: Q'dA, where A = QR.
+
+    It is not triangular, but it gives R'R its true derivative, and unlike QR's own it exists when R
+    is singular, as it is with n <= k. No derivative passes through the factorisation.
+    """
+    size, fixed = len(R), jax.lax.stop_gradient
+    zeros = jnp.zeros((size + 1,), R.dtype)
+    tolerance = rounding(n, size, R.dtype)
+    found = solve(jnp.pad(R, ((0, 1), (0, 0))), zeros, R[:0], zeros[:0], tolerance, True)
+    turn = precisely(jnp.where(found.finite, R, 0), found.root)
+    # At full rank the turn is the identity, and its rounding would be magnified.
+    turn += fixed(jnp.where(found.rank == size, jnp.eye(size, dtype=R.dtype) - turn, 0))
+    # Where a change can raise the rank, no factor has a second derivative.
+    back = _first_order(precisely(turn, found.root.T), found.rank >= jnp.minimum(n, size))
+    return precisely(back, precisely(jnp.where(found.finite, A, 0).T, dA))
+
+
+def joined(factor: Factor) -> Array:
+    return jnp.column_stack([factor.x, factor.y])
+
+
+def factorise(rows: Rows, like: Array) -> Factor:
+    """Reduce one problem's rows, in the precision of `like`."""
+    return _factorise(jax.tree.map(lambda a: a.astype(like.dtype), rows))
 
 
 @jax.custom_jvp
-def _compress(X: Array, y: Array) -> tuple[Array, Array]:
-    R = qr_triangle(jnp.column_stack([X, y]))
-    return R[:, :-1], R[:, -1]
+def _factorise(rows: Rows) -> Factor:
+    return Factor(*triangle(rows))
 
 
-@_compress.defjvp
-def _compress_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    # The tangent Q'dA is not triangular, but it gives R'R its true derivative, and unlike QR's own
-    # it exists when R is singular, as it is with n <= k. `_rotate` keeps higher orders in step.
-    with jax.default_matmul_precision("highest"):
-        Q, R = _rotate(jnp.column_stack(primals))
-        return (R[:, :-1], R[:, -1]), (Q.T @ tangents[0], tangents[1] @ Q)
+@_factorise.defjvp
+def _factorise_jvp(primals: tuple, tangents: tuple) -> tuple[Factor, Factor]:
+    out = _factorise(*primals)
+    plain, moved = jax.jvp(as_factor, primals, tangents)
+    dR = slope(joined(out), out.n, joined(plain), joined(moved))
+    return out, replace(moved, x=dR[:, :-1], y=dR[:, -1])
 
 
-def _compress_apart(X: Array, y: Array) -> tuple[Array, Array]:
-    Q, U = qr(X)
-    z = y @ Q
-    return jnp.pad(U, ((0, 1), (0, 0))), jnp.append(z, jnp.linalg.norm(y - Q @ z))
+def factorise_shared(rows: Rows, like: Array) -> Factor:
+    """`factorise`, with the work on `X` independent of the response, so that `vmap` does it once.
 
-
-def factorise(rows: Rows, like: Array, shared: bool = False) -> Factor:
-    """Reduce one problem's rows, in the precision of `like`.
-
-    `shared` keeps the work on `X` independent of the response, so that `vmap` does it once. It
-    cannot leave out a row for a missing response, and marks such a problem as not valid. It has no
-    derivative.
+    It cannot leave out a row for a missing response, and marks such a problem as not valid. It has
+    no derivative.
     """
     rows = rows.filled(like.dtype)
-    response = rows.y - rows.offset
-    if shared:
-        rows = Rows(rows.X, None, rows.weights).filled(like.dtype)
-    rows, used, valid = screen(rows)
-    y = jnp.where(used, response, 0) if shared else rows.y - rows.offset
+    design, used, valid = screen(Rows(rows.X, None, rows.weights).filled(like.dtype))
+    y = jnp.where(used, rows.y - rows.offset, 0)
     finite = jnp.isfinite(y)
-    y = jnp.where(finite, y, 0)
-    n = used.sum(dtype=jnp.int32)
-    constant = jax.lax.stop_gradient(constant_columns(rows.X, used))
-
-    # Centring on a leading intercept is undone exactly in R's first row. It keeps the digits of
-    # a predictor such as a timestamp.
-    first = rows.X[:, 0]
-    per_unit = jnp.where(jnp.abs(constant[0]) > 0, 1 / (constant[0] * n), 0)
-    x_shift = jax.lax.stop_gradient(rows.X.sum(0) * per_unit).at[0].set(0)
-    y_shift = jax.lax.stop_gradient(y.sum() * per_unit)
-    weights = jnp.where(used, rows.weights, 1)
-    root = jnp.sqrt(weights)
-    short = max(rows.k + 1 - len(y), 0)
-    x, z = (_compress_apart if shared else _compress)(
-        jnp.pad((rows.X - jnp.outer(first, x_shift)) * root[:, None], ((0, short), (0, 0))),
-        jnp.pad((y - first * y_shift) * root, (0, short)),
-    )
-    return Factor(
-        x=x + jnp.outer(x[:, 0], x_shift),
-        y=z + x[:, 0] * y_shift,
-        constant=constant,
-        n=n,
-        count=n.astype(like.dtype),
-        log_weight=jnp.log(weights).sum(),
-        valid=valid & finite.all(),
-    )
-
-
-def merge(a: Factor, b: Factor) -> Factor:
-    """The factor of both sets of rows."""
-    x, y = _compress(jnp.concatenate([a.x, b.x]), jnp.concatenate([a.y, b.y]))
-    both = jnp.where(a.constant == b.constant, a.constant, jnp.nan)
-    constant = jnp.where(a.count == 0, b.constant, jnp.where(b.count == 0, a.constant, both))
-    return Factor(
-        x, y, constant, a.n + b.n, a.count + b.count, a.log_weight + b.log_weight, a.valid & b.valid
-    )
-
-
-def discounted(factor: Factor, discount: Array) -> Factor:
-    """The factor whose likelihood is this one's raised to the power `discount`."""
-    root = jnp.sqrt(discount)
-    return replace(
-        factor,
-        x=root * factor.x,
-        y=root * factor.y,
-        count=discount * factor.count,
-        log_weight=discount * factor.log_weight,
-        valid=factor.valid & (discount >= 0) & (discount <= 1),
-    )
+    constant, n = constant_columns(design.X, used), used.sum(dtype=y.dtype)
+    X, shift = centred(design.X, constant, n)
+    first = design.X[:, 0]
+    y, level = centred(jnp.column_stack([first, jnp.where(finite, y, 0)]), constant, n)
+    root, short = jnp.sqrt(design.weights), max(rows.k + 1 - len(y), 0)
+    Q, U = qr(jnp.pad(X * root[:, None], ((0, short), (0, 0))))
+    y = jnp.pad(y[:, 1] * root, (0, short))
+    x, z = jnp.pad(U, ((0, 1), (0, 0))), y @ Q
+    z = jnp.append(z, jnp.linalg.norm(y - Q @ z)) + x[:, 0] * level[1]
+    counts = tallies(design, used, valid & finite.all())
+    return Factor(x + jnp.outer(x[:, 0], shift), z, constant, *counts)

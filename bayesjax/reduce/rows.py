@@ -73,30 +73,43 @@ def check_rows(X: Any, y: Any, name: str = "X", **optional: Any) -> tuple[Rows, 
     return Rows(lift(X, X.shape[:-2], batch), columns.pop("y", None), **columns), batch
 
 
+def usable(columns: list[Array], weights: Array) -> tuple[Array, Array]:
+    """Which rows count, and which make their problem invalid. A column may be a matrix."""
+    flaws = np.int8(0)  # 2 for a NaN and 1 for an infinity, so that one pass finds both
+    for values in (*columns, weights):
+        own = jnp.isnan(values).astype(np.int8) + ~jnp.isfinite(values)
+        flaws = jnp.maximum(flaws, own if own.ndim == 1 else own.max(1))
+    sound = (flaws == 0) & (weights > 0)
+    return sound, ~(sound | (flaws == 2) | (weights == 0))
+
+
 def screen(rows: Rows) -> tuple[Rows, Array, Array]:
     """Blank the rows that are left out, so that they reach no value and no gradient.
 
     Takes one problem's filled rows. Returns them with which are used, and whether the problem is
     valid: it has no infinite value or negative weight in a row that is not left out.
     """
-    columns = jnp.stack([rows.y, rows.weights, rows.offset, rows.trials], axis=1)
-    missing = jnp.isnan(rows.X).any(1) | jnp.isnan(columns).any(1) | (rows.weights == 0)
-    sound = jnp.isfinite(rows.X).all(1) & jnp.isfinite(columns).all(1) & (rows.weights > 0)
+    sound, broken = usable([rows.X, rows.y, rows.offset, rows.trials], rows.weights)
     blanked = Rows(
         jnp.where(sound[:, None], rows.X, 0),
         *(jnp.where(sound, c, 0) for c in (rows.y, rows.weights, rows.offset, rows.trials)),
     )
-    return blanked, sound, jnp.all(sound | missing)
+    return blanked, sound, ~broken.any()
 
 
 def constant_columns(X: Array, used: Array) -> Array:
-    """Each column's value where it is the same in every used row, and NaN elsewhere."""
+    """Each column's value where it is the same in every used row, and infinite elsewhere."""
     low = jnp.min(X, axis=0, where=used[:, None], initial=np.inf)
     high = jnp.max(X, axis=0, where=used[:, None], initial=-np.inf)
-    return jnp.where(low == high, low, jnp.nan)
+    return jnp.where(low == high, low, jnp.inf)
+
+
+def is_level(constant: Array) -> Array:
+    """Marks the columns that are constant and not zero."""
+    return jnp.isfinite(constant) & (constant != 0)
 
 
 def intercept_mask(constant: Array) -> Array:
     """Marks the intercept: the first column that is constant and not zero, if there is one."""
-    candidates = jnp.abs(constant) > 0
+    candidates = is_level(constant)
     return candidates & (jnp.cumsum(candidates) == 1)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.engine.machine import require_memory
 from bayesjax.engine.mapping import map_problems
-from bayesjax.engine.memory import require_memory
 from bayesjax.model.families import Family
 from bayesjax.numerics.status import Status
 from bayesjax.posterior.approximate import SamplePosterior

@@ -1,7 +1,6 @@
 """Sizes past which a fit is refused at once, because it is a mistake or cannot finish."""
 
-import psutil
-
+from bayesjax.engine.machine import total_memory
 from bayesjax.tables.errors import InputError
 
 MAX_LEVELS = 1_000
@@ -22,7 +21,7 @@ def check_terms(count: int) -> None:
 
 def check_memory(rows: int, terms: int, groups: int) -> None:
     needed = 8 * (rows * terms + _FACTORS_A_GROUP * groups * (terms + 1) ** 2)
-    memory = psutil.virtual_memory().total
+    memory = total_memory()
     if needed > memory:
         raise InputError(
             f"{rows:,} rows in {groups:,} groups with {terms:,} terms need about "

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose
-from tests.engine.four_devices import DATA, METHODS, fit
 
 import bayesjax as bj
+from tests.engine.four_devices import DATA, METHODS, fit
 
 COLLECTIVE = re.compile(r"= (\S+) (?:all-gather|all-reduce|all-to-all|collective-permute)\S*\(")
 

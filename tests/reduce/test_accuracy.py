@@ -15,13 +15,7 @@ hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies
 
 
-@pytest.fixture(autouse=True, params=["jax", "general", "plain"])
-def every_path(request, monkeypatch):
-    """JAX's reduction, Numba's general one, and Numba's for large batches with no weights."""
-    monkeypatch.setattr("bayesjax.kernels.MIN_ELEMENTS", 2**62 * (request.param == "jax"))
-    if request.param == "plain":
-        monkeypatch.setattr("bayesjax.kernels.dense.MIN_PROBLEMS", 0)
-
+pytestmark = pytest.mark.usefixtures("reducer")
 
 N, K = 24, 4
 EPS = np.finfo(float).eps

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bayesjax.engine import ragged
 from bayesjax.engine.axes import flat_take
-from bayesjax.engine.threads import slices
+from bayesjax.engine.tiles import slices
 from bayesjax.fitting.groups import GroupedFactors, GroupedRows
 from bayesjax.reduce.batch import merge_groups
 from bayesjax.tables.groups import Groups

@@ -1,10 +1,11 @@
 """Many responses against one design's orthonormal basis."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from bayesjax.kernels.compile import kernel, ordered_kernel
+from bayesjax.engine.compile import helper, kernel, reordering
 
 # |y|^2 - |z|^2 is taken as the residual only while it keeps this share of |y|^2, and so 12 digits.
 MIN_RESIDUAL_SHARE = 1e-3
@@ -12,14 +13,14 @@ MIN_RESIDUAL_SHARE = 1e-3
 PANEL = 8
 
 
-@ordered_kernel
+@helper
 def _less(value: float, shift: float) -> float:
     """Apart, so that the sums that use it cannot be rearranged to subtract the shift last."""
     return value - shift
 
 
-@kernel
-def project(
+@reordering
+def _project(
     Y: np.ndarray, weights: np.ndarray, basis: np.ndarray, ones: float, out: np.ndarray
 ) -> None:
     """Fill each row of `out` with a response's column of R; NaN if the response is not finite.
@@ -56,3 +57,8 @@ def project(
                 rss += weights[i] * (_less(Y[r, i], shift) - fitted / weights[i]) ** 2
         out[r, k] = math.sqrt(rss)
         out[r, 0] += shift * ones
+
+
+@kernel
+def project(*given: Any) -> None:
+    _project(*given)

@@ -1,0 +1,89 @@
+"""The one way that a batch is cut up: tiles of as many problems as fit a budget of bytes.
+
+A tile's size depends on where it runs. The budgets are all here.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from bayesjax.engine import devices
+from bayesjax.engine.machine import cores, require_own_threads
+from bayesjax.engine.progress import report
+
+# A tile's input and output together, near the size of a CPU's cache.
+CACHE_BYTES = 2**21
+# A kernel streams through its tile, which only has to repay a call from Python.
+STREAM_BYTES = 2**25
+# The least work for which waking another thread gains anything.
+THREAD_BYTES = 2**18
+# An accelerator's memory must also hold the temporaries, and the tiles on their way in and out.
+DEVICE_SHARE = 1 / 256
+DEVICE_TILES_AT_ONCE = 4
+# Small batches use tiles this many times smaller, repeatedly: few shapes, little padding.
+TILE_RATIO = 64
+# A tile of thousands is not used for a batch this many times smaller.
+MAX_PADDING = 4
+
+
+def slices(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def power_of_two_within(limit: int) -> int:
+    """The largest up to `limit`, and at least 1. Sizes so rounded make few shapes to compile."""
+    return 1 << max(limit, 1).bit_length() - 1
+
+
+def compiled_tile(count: int, problem_bytes: int) -> int:
+    """For each device, when NumPy input goes through a compiled program."""
+    accelerated = devices.on_accelerator()
+    budget = int(DEVICE_SHARE * devices.memory_each()) if accelerated else CACHE_BYTES
+    size = power_of_two_within(budget // max(problem_bytes, 64))
+    while size >= (MAX_PADDING if size > TILE_RATIO**2 // 4 else TILE_RATIO) * max(count, 1):
+        size //= TILE_RATIO
+    return size
+
+
+def kernel_tiles(count: int, problem_bytes: int) -> list[slice]:
+    """For a CPU kernel, which takes any length: enough tiles to keep every core busy."""
+    share = min(max(count * problem_bytes // (2 * cores()), THREAD_BYTES), STREAM_BYTES)
+    return slices(count, max(-(-share // max(problem_bytes, 1)), 1))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "bayesjax")
+
+
+def run_tiles(
+    work: Callable[[slice], None],
+    tiles: Sequence[slice],
+    label: str | None = None,
+    at_once: int | None = None,
+) -> None:
+    """Run `work`, which must release the GIL to gain anything, on consecutive tiles.
+
+    The calling thread takes tiles too, so nested calls finish even when the pool is busy.
+    """
+    require_own_threads()
+    waiting = iter(tiles)
+
+    def take(label: str | None) -> None:
+        try:
+            for tile in waiting:
+                work(tile)
+                report(label, tile.stop, tiles[-1].stop)
+        finally:
+            list(waiting)  # so that a failure stops the other threads
+
+    threads = min(len(tiles), cores(), at_once or len(tiles))
+    others = [_pool().submit(take, None) for _ in range(threads - 1)]
+    try:
+        take(label)
+    finally:
+        for other in others:
+            if not other.cancel():
+                other.result()
+    if tiles:
+        report(label, tiles[-1].stop, tiles[-1].stop)
