@@ -9,12 +9,16 @@ import numpy as np
 import scipy.linalg
 
 from bayesjax.engine.machine import cores
+from bayesjax.engine.tiles import slices
 from benchmarks.timing import Answer
 
-TILE = 500  # problems a thread takes at once, so that a second pass finds them in cache
+TILE_BYTES = 2**22  # that a thread takes at once, so that a second pass finds them in cache
 
 
-def normal_equations(X: np.ndarray, y: np.ndarray) -> Answer:
+def normal_equations(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> Answer:
+    if weights is not None:
+        root = np.sqrt(weights)
+        X, y = X * root[..., None], y * root
     n, k = X.shape[-2:]
     inverse = np.linalg.inv(X.mT @ X)
     moment = X.mT @ y[..., None]
@@ -72,13 +76,12 @@ def one_read(X: np.ndarray, y: np.ndarray) -> float:
     return float(np.vdot(X, X) + np.vdot(y, y))
 
 
-def on_threads(
-    solve: Callable[[np.ndarray, np.ndarray], Answer], X: np.ndarray, y: np.ndarray
-) -> Answer:
+def on_threads(solve: Callable[..., Answer], X: np.ndarray, *columns: np.ndarray) -> Answer:
     """NumPy runs a stack of small matrices on one core, so share tiles of it among all cores."""
-    tiles = [slice(start, start + TILE) for start in range(0, len(X), TILE)]
+    tiles = slices(len(X), max(TILE_BYTES // X[0].nbytes, 1))
     with ThreadPoolExecutor(cores()) as pool:
-        means, sds = zip(*pool.map(lambda tile: solve(X[tile], y[tile]), tiles), strict=True)
+        parts = pool.map(lambda tile: solve(*(a[tile] for a in (X, *columns))), tiles)
+        means, sds = zip(*parts, strict=True)
     return np.concatenate(means), np.concatenate(sds)
 
 

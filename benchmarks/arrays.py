@@ -11,8 +11,8 @@ from benchmarks.options import Options
 from benchmarks.timing import Answer, Entrant, Row, race
 
 
-def means_and_sds(X: np.ndarray, y: np.ndarray) -> Answer:
-    post = bj.fit(X, y)
+def means_and_sds(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> Answer:
+    post = bj.fit(X, y, weights=weights)
     return post.coef.mean, post.coef.sd
 
 
@@ -37,6 +37,22 @@ def many(options: Options) -> list[Row]:
         ),
         Entrant("jax vmap of lstsq", partial(peers.vmapped_lstsq, *sample), problems=few),
     )
+
+
+def shapes(options: Options) -> list[Row]:
+    rows = []
+    for (n, k), count in problems.SHAPES.items():
+        X, y = problems.linear(options.count(count), n, k)
+        for data in ((X, y), (X, y, np.random.default_rng(1).uniform(0.5, 2, y.shape))):
+            name = f"n={n} k={k}" + ", weighted" * (len(data) > 2)
+            peer = Entrant(
+                "numpy, threads", partial(peers.on_threads, peers.normal_equations, *data)
+            )
+            found = race(
+                Entrant("bayesjax", partial(means_and_sds, *data)), [peer], len(y), options
+            )
+            rows += [row | {"name": f"{name}: {row['name']}"} for row in found]
+    return rows
 
 
 def correlated(options: Options) -> list[Row]:

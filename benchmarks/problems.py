@@ -4,6 +4,8 @@ import numpy as np
 from scipy.special import expit
 
 Batch = tuple[np.ndarray, np.ndarray]  # X (problems, n, k) and y (problems, n)
+# (n, k), and how many problems of each are made.
+SHAPES = {(20, 2): 200_000, (100, 8): 40_000, (200, 16): 10_000, (1000, 64): 400}
 
 
 def design(

@@ -31,12 +31,12 @@ def over_all_devices() -> NamedSharding:
 
 
 def batch_sharding(tree: Any, rank: int) -> NamedSharding | None:
-    """How concrete JAX input has its first `rank` axes spread over several devices, if it has."""
+    """How JAX input has its first `rank` axes spread over several devices, if it has."""
     leaves = jax.tree.leaves(tree)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-        return None
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     for leaf in leaves:
-        sharding = getattr(leaf, "sharding", None)
+        # Under `jit` only explicit axes show. XLA spreads the work over the others by itself.
+        sharding = getattr(jax.typeof(leaf) if traced else leaf, "sharding", None)
         if isinstance(sharding, NamedSharding) and sharding.num_devices > 1:
             spec = (*sharding.spec, *[None] * rank)[:rank]
             if any(spec):

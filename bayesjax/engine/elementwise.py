@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -37,5 +38,5 @@ def guarded(fn: Callable[..., Array], *values: Any) -> Array:
         return elementwise(np.errstate(all="ignore")(fn), *values)
     dtype = jnp.result_type(np.float32, *(v for v in values if isinstance(v, jax.Array)))
     arrays = jnp.broadcast_arrays(*(jnp.asarray(v, dtype) for v in values))
-    missing = jnp.stack([jnp.isnan(a) for a in arrays]).any(0)
+    missing = reduce(jnp.logical_or, map(jnp.isnan, arrays))
     return jnp.where(missing, jnp.nan, fn(*(jnp.where(missing, 0.5, a) for a in arrays)))

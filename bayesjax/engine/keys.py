@@ -1,6 +1,7 @@
 """One random key for each problem, so that no problem's draws depend on the others."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -52,6 +53,34 @@ class Seed:
 
     def normal(self, stream: Any, shape: Shape, dtype: Any) -> Array:
         return to_normal(self.uniform(stream, shape)).astype(dtype)
+
+    def gamma(self, shape: Array, count: int) -> Array:
+        """Gamma(shape, 1), by Marsaglia and Tsang's method. JAX's own draws one value at a time."""
+        return _gamma(self.fold(0, 1), shape, count)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _gamma(seed: Seed, shape: Array, count: int) -> Array:
+    boosted = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
+
+    def attempt(state: tuple) -> tuple:
+        number, values, waiting = state
+        uniform = seed.uniform(number, (3, count))
+        z, (_, u, boost) = to_normal(uniform[0]).astype(shape.dtype), uniform.astype(shape.dtype)
+        step = z / jnp.sqrt(9 * boosted)
+        growth = step * (3 + step * (3 + step))
+        bound = z**2 / 2 + boosted * (3 * jnp.log1p(jnp.maximum(step, -1)) - growth)
+        new = boosted * (1 + step) ** 3 * jnp.where(shape < 1, boost ** (1 / shape), 1)
+        return number + 1, jnp.where(waiting, new, values), waiting & (jnp.log(u) > bound)
+
+    start = 0, jnp.zeros(count, shape.dtype), jnp.ones(count, bool)
+    return jax.lax.while_loop(lambda state: state[2].any(), attempt, start)[1]
+
+
+@_gamma.defjvp
+def _gamma_jvp(count: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    values = _gamma(*primals, count)
+    return values, jax.lax.random_gamma_grad(jnp.full(count, primals[1]), values) * tangents[1]
 
 
 def to_normal(uniform: Array) -> Array:

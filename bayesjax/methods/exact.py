@@ -5,7 +5,6 @@ from bayesjax.methods.base import Method, Problems
 from bayesjax.methods.pooling.gaussian import learn_gaussian
 from bayesjax.model.conjugate import ConjugatePrior
 from bayesjax.model.families import Family, Gaussian
-from bayesjax.model.independent import Independent
 from bayesjax.model.population import Pooled
 from bayesjax.model.priors import Prior
 from bayesjax.numerics.arrays import Shape
@@ -29,8 +28,7 @@ class Exact(Method):
 
     @staticmethod
     def applies(family: Family, prior: Prior) -> bool:
-        normal = not isinstance(prior, Independent) or prior.is_normal
-        return isinstance(family, Gaussian) and normal
+        return isinstance(family, Gaussian) and prior.is_normal
 
     def check(self, family: Family, prior: Prior) -> None:
         if not self.applies(family, prior):

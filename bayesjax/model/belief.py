@@ -7,7 +7,8 @@ import numpyro.distributions as dist
 
 from bayesjax.model.independent import Independent
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.pytree import build, struct
+from bayesjax.numerics.pytree import build, replace, struct
+from bayesjax.numerics.status import Status, verdict
 
 
 @struct
@@ -21,9 +22,18 @@ class Belief:
     status: Array
 
     @staticmethod
-    def unmixed(parts: Independent, k: int, dtype: Any) -> "Belief":
-        zero = jnp.zeros((), dtype)
-        return Belief(parts, jnp.eye(k, dtype=dtype), jnp.zeros(k, dtype), zero, jnp.int32(0))
+    def of(prior: Independent, k: int, dtype: Any) -> "Belief":
+        identity, zero, joint = jnp.eye(k, dtype=dtype), jnp.zeros((), dtype), prior.joint
+        if joint is None:
+            return Belief(prior, identity, jnp.zeros(k, dtype), zero, jnp.int32(0))
+        valid = jnp.isfinite(joint.mixing).all() & jnp.isfinite(joint.loc).all()
+        valid &= jnp.all(jnp.diagonal(joint.mixing) != 0)
+        mixing, loc = jnp.where(valid, joint.mixing, identity), jnp.where(valid, joint.loc, 0)
+        parts = replace(standard_normal(k, dtype, prior.sigma), dispersion=prior.dispersion)
+        log_det = jnp.log(jnp.abs(jnp.diagonal(mixing))).sum()
+        return Belief(parts, mixing, mixing @ loc, log_det, verdict({Status.INVALID_PRIOR: ~valid}))
+
+    unmixed = of
 
 
 def standard_normal(k: int, dtype: Any, sigma: Any = None) -> Independent:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.model.priors import REQUIRED, Prior, align, by_term
+from bayesjax.model.priors import REQUIRED, Prior, align, by_term, filled_out
 from bayesjax.numerics.arrays import Array, Shape, as_numbers, is_traced, namespace
 from bayesjax.numerics.linalg import cholesky
 from bayesjax.numerics.pytree import build, replace, static, struct
@@ -43,19 +43,19 @@ class ConjugatePrior(Prior):
         raise NotImplementedError
 
 
-def _floats(value: Any, name: str) -> Any:
+def floats(value: Any, name: str) -> Any:
     if isinstance(value, Mapping):
-        return {term: _floats(each, name) for term, each in value.items()}
+        return {term: floats(each, name) for term, each in value.items()}
     array = as_numbers(value, f"the prior's {name}")
     return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
 
 
-def _require(tree: Any, name: str, positive: bool = True) -> None:
+def require(tree: Any, name: str, positive: bool = True, owner: str = "the prior") -> None:
     for leaf in jax.tree.leaves(tree):
         if not is_traced(leaf):
             values = np.asarray(leaf)
             if not np.all(np.isfinite(values) & ((values > 0) | (not positive))):
-                raise ValueError(f"the prior's {name} must be finite" + " and positive" * positive)
+                raise ValueError(f"{owner}'s {name} must be finite" + " and positive" * positive)
 
 
 def _require_positive_definite(precision: Array) -> None:
@@ -64,7 +64,7 @@ def _require_positive_definite(precision: Array) -> None:
             f"precision must be a scalar or (..., k, k), not {precision.shape}; use "
             "Conjugate.diagonal for (..., k) or Conjugate.isotropic for one value a problem"
         )
-    _require(precision, "precision", positive=False)
+    require(precision, "precision", positive=False)
     if is_traced(precision):
         return
     matrix = np.asarray(precision)
@@ -114,33 +114,37 @@ class Conjugate(ConjugatePrior):
     is_proper = True
 
     def __init__(self, mean: Any, precision: Any, df: Any, scale: Any) -> None:
-        precision = _floats(precision, "precision")
+        precision = floats(precision, "precision")
         axes = 1 if isinstance(precision, dict) else min(precision.ndim, 1) * 2
         self.__dict__.update(self._checked(mean, precision, df, scale, axes).__dict__)
 
     @classmethod
     def isotropic(cls, mean: Any, precision: Any, df: Any, scale: Any) -> Self:
         """With `precision` of shape `(...)`: one value for all of a problem's coefficients."""
-        return cls._checked(mean, _floats(precision, "precision"), df, scale, 0)
+        return cls._checked(mean, floats(precision, "precision"), df, scale, 0)
 
     @classmethod
     def diagonal(cls, mean: Any, precision: Any, df: Any, scale: Any) -> Self:
         """With `precision` of shape `(..., k)`: one value for each coefficient."""
-        return cls._checked(mean, _floats(precision, "precision"), df, scale, 1)
+        return cls._checked(mean, floats(precision, "precision"), df, scale, 1)
 
     @classmethod
     def _checked(cls, mean: Any, precision: Any, df: Any, scale: Any, axes: int) -> Self:
-        mean, df, scale = _floats(mean, "mean"), _floats(df, "df"), _floats(scale, "scale")
-        _require(mean, "mean", positive=False)
-        _require(df, "df")
-        _require(scale, "scale")
+        for name, value in {"df": df, "scale": scale}.items():
+            if isinstance(value, Mapping):
+                raise TypeError(f"{name} is one number for all the terms, as in {name}=1")
+        mean, df, scale = floats(mean, "mean"), floats(df, "df"), floats(scale, "scale")
+        require(mean, "mean", positive=False)
+        require(df, "df")
+        require(scale, "scale")
         if axes == 2:
             _require_positive_definite(precision)
         else:
-            _require(precision, "precision")
-        return build(
-            cls, mean=mean, precision=precision, df=df, scale=scale, root=None, precision_axes=axes
-        )
+            require(precision, "precision")
+        cores = [0 if isinstance(a, dict) else n for a, n in ((mean, 1), (precision, axes))]
+        parts = {"mean": (mean, cores[0]), "precision": (precision, cores[1])}
+        fields = filled_out(parts | {"df": (df, 0), "scale": (scale, 0)})
+        return build(cls, **fields, root=None, precision_axes=axes)
 
     @property
     def is_diagonal(self) -> bool:  # type: ignore[override]
@@ -155,8 +159,8 @@ class Conjugate(ConjugatePrior):
             xp = namespace(value)
             if isinstance(value, dict):
                 return xp.stack(xp.broadcast_arrays(*by_term(value, terms, name, default)), -1)
-            if value.ndim == 0:
-                return xp.broadcast_to(value, (k,) * axes)
+            if value.ndim == 0 or (axes == 1 and value.shape[-1] == 1):
+                return xp.broadcast_to(value, value.shape[:-1] + (k,) * axes)
             if axes and value.shape[-1] != k:
                 raise ValueError(
                     f"the prior's {name} has shape {value.shape}, but there are {k} coefficients"
@@ -210,8 +214,10 @@ class Zellner(ConjugatePrior):
 
     def __post_init__(self) -> None:
         if self.g is not None:
-            object.__setattr__(self, "g", _floats(self.g, "g"))
-            _require(self.g, "g")
+            if isinstance(self.g, Mapping):
+                raise TypeError("g is one number for all the terms, as in Zellner(g=100)")
+            object.__setattr__(self, "g", floats(self.g, "g"))
+            require(self.g, "g")
 
     def bind(self, k: int, terms: Sequence[str] | None = None) -> tuple[Self, Shape]:
         return self, np.shape(self.g)

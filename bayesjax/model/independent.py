@@ -8,12 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesjax.model.priors import Prior, align, by_term
+from bayesjax.model.joint_normal import JointNormal
+from bayesjax.model.priors import Prior, align, by_term, filled_out
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace, on_host
 from bayesjax.numerics.pytree import replace, static, struct
 
 # The dispersion's prior unless one is given: a flat one always leaves the posterior improper.
 DEFAULT_DISPERSION = (2.0, 2.0)  # the mean and sd of log phi
+
+
+def _unwrapped(d: Any) -> Any:
+    while isinstance(d, dist.ExpandedDistribution | dist.Independent):
+        d = d.base_dist
+    return d
 
 
 def _plain(d: Any, name: str, positive: bool) -> Any:
@@ -22,10 +29,12 @@ def _plain(d: Any, name: str, positive: bool) -> Any:
         return None
     if not isinstance(d, dist.Distribution):
         raise TypeError(f"the prior's {name} must be a NumPyro distribution or None, not {d!r}")
-    while isinstance(d, dist.ExpandedDistribution | dist.Independent):
-        d = d.base_dist
+    d = _unwrapped(d)
     if d.event_shape or d.is_discrete:
-        raise ValueError(f"the prior's {name} must be continuous and univariate; use fit_model")
+        raise ValueError(
+            f"the prior's {name} must be continuous and univariate, though coef as a whole may "
+            "be a MultivariateNormal; use fit_model"
+        )
     if not positive and type(d.support) is not type(dist.constraints.real):
         raise ValueError(
             f"the prior's {name} must cover all real numbers, and {type(d).__name__} does not; "
@@ -39,7 +48,8 @@ def _plain(d: Any, name: str, positive: bool) -> Any:
                 checkable = value is not None and not dist.constraints.is_dependent(constraint)
                 if checkable and not (np.all(constraint(value)) and np.isfinite(value).all()):
                     raise ValueError(f"the prior's {name} has an invalid {parameter}: {value}")
-    return d
+    shape = np.broadcast_shapes(*(a.shape for a in jax.tree.leaves(d)))
+    return jax.tree.map(lambda a: namespace(a).broadcast_to(a, shape), d)
 
 
 def scalar(value: Array) -> Array:
@@ -51,10 +61,10 @@ def scalar(value: Array) -> Array:
 class Independent(Prior):
     """Independent NumPyro distributions for the coefficients, sigma and the dispersion.
 
-    `coef` is one distribution for all, with parameters that broadcast to `(..., k)`; a list of k;
-    or on tables a dict by term, with `"*"` for the rest. `None` is flat, and for `sigma` it is flat
-    on sigma itself. A distribution on all the reals is cut off at 0 for `sigma`. `dispersion` is
-    LogNormal(2, 2) unless given.
+    `coef` is one distribution for all, with parameters that broadcast to `(..., k)`; a list of k; a
+    `MultivariateNormal`; or on tables a dict by term, with `"*"` for the rest. `None` is flat, and
+    for `sigma` it is flat on sigma itself. A distribution on all the reals is cut off at 0 for
+    `sigma`. `dispersion` is LogNormal(2, 2) unless given.
 
     >>> prior = Independent(dist.Normal(0, 2.5), sigma=dist.HalfNormal(1))
     """
@@ -71,35 +81,61 @@ class Independent(Prior):
             coef = {term: _plain(d, f"coef[{term!r}]", False) for term, d in coef.items()}
         elif isinstance(coef, Sequence):
             coef = [_plain(d, f"coef[{j}]", False) for j, d in enumerate(coef)]
+        elif isinstance(_unwrapped(coef), dist.MultivariateNormal):
+            coef = JointNormal.of(_unwrapped(coef))
         else:
             coef = _plain(coef, "coef", False)
         extras = {name: _plain(getattr(self, name), name, True) for name in ("sigma", "dispersion")}
         self.__dict__.update(coef=coef, **extras)
+        self.__dict__.update(self._joined(filled_out(self._parts(coef))))
+
+    def _parts(self, coef: Any) -> dict[str, tuple[Any, int]]:
+        """Each argument, with the number of axes that one problem has."""
+        parts = {"sigma": (self.sigma, 0), "dispersion": (self.dispersion, 0)}
+        if isinstance(coef, JointNormal):
+            return parts | {"loc": (coef.loc, 1), "mixing": (coef.mixing, 2)}
+        return parts | {"coef": (coef, int(not isinstance(coef, list | dict)))}
+
+    @staticmethod
+    def _joined(fields: dict[str, Any]) -> dict[str, Any]:
+        if "loc" in fields:
+            fields["coef"] = JointNormal(fields.pop("loc"), fields.pop("mixing"))
+        return fields
 
     @property
-    def is_normal(self) -> bool:
-        """Whether every coefficient is Normal or flat."""
+    def joint(self) -> JointNormal | None:
+        return self.coef if isinstance(self.coef, JointNormal) else None
+
+    @property
+    def is_normal(self) -> bool:  # type: ignore[override]
         each = jax.tree.leaves(self.coef, is_leaf=lambda d: isinstance(d, dist.Distribution))
-        return all(type(d) is dist.Normal for d in each)
+        return self.joint is not None or all(type(d) is dist.Normal for d in each)
 
     def inputs(self) -> Any:
         return self if is_traced(self) else None
 
     def bind(self, k: int, terms: Sequence[str] | None = None) -> tuple[Self, Shape]:
         coef, columns = (self.coef, self.columns) if self.columns else self._stacked(k, terms)
-        parts = {"coef": (coef, 1), "sigma": (self.sigma, 0), "dispersion": (self.dispersion, 0)}
-        fields, batch = align(parts)
-        return replace(self, columns=columns, **fields), batch
+        fields, batch = align(self._parts(coef))
+        return replace(self, columns=columns, **self._joined(fields)), batch
 
-    def _stacked(self, k: int, terms: Sequence[str] | None) -> tuple[tuple, tuple]:
+    def _stacked(self, k: int, terms: Sequence[str] | None) -> tuple[Any, tuple]:
         xp = namespace(self)
         coef = by_term(self.coef, terms, "coef") if isinstance(self.coef, dict) else self.coef
         if coef is None:
             return (), ()
-        if not isinstance(coef, list):
-            if coef.batch_shape[-1:] not in ((), (1,), (k,)):
+        if isinstance(coef, JointNormal):
+            if coef.loc.shape[-1] != k:
                 raise ValueError(
-                    f"the prior's coef has shape {coef.batch_shape}, but there are {k} "
+                    f"the prior's coef has {coef.loc.shape[-1]} dimensions, but there are {k} "
+                    "coefficients"
+                )
+            return coef, (tuple(range(k)),)
+        if not isinstance(coef, list):
+            shape = jax.tree.leaves(coef)[0].shape
+            if shape[-1:] not in ((), (1,), (k,)):
+                raise ValueError(
+                    f"the prior's coef has shape {shape}, but there are {k} "
                     "coefficients; for one value a problem, add a last axis of length 1"
                 )
             stacked = jax.tree.map(lambda a: xp.broadcast_to(a, (*a.shape[:-1], k)), coef)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, Self
 
 import jax
 
 from bayesjax.engine.axes import broadcast_batches, lift
-from bayesjax.numerics.arrays import Shape
+from bayesjax.numerics.arrays import Shape, namespace
 
 OTHERS = "*"
 REQUIRED = object()
@@ -15,6 +16,9 @@ REQUIRED = object()
 
 class Prior:
     """A pytree whose leaves may carry batch axes."""
+
+    # Whether the coefficients are Normal or flat, given sigma.
+    is_normal = True
 
     def bind(self, k: int, terms: Sequence[str] | None = None) -> tuple[Self, Shape]:
         """Check the prior against k coefficients, and give all its leaves the same batch rank."""
@@ -29,7 +33,7 @@ def align(parts: Mapping[str, tuple[Any, int]]) -> tuple[dict[str, Any], Shape]:
     """Line up named pytrees, each given with the number of its leaves' non-batch axes."""
 
     def own(leaf: Any, core: int) -> Shape:
-        return leaf.shape[: leaf.ndim - core]
+        return leaf.shape[: max(leaf.ndim - core, 0)]
 
     batch = broadcast_batches(
         {
@@ -43,6 +47,21 @@ def align(parts: Mapping[str, tuple[Any, int]]) -> tuple[dict[str, Any], Shape]:
         for name, (tree, core) in parts.items()
     }
     return lifted, batch
+
+
+def filled_out(parts: Mapping[str, tuple[Any, int]]) -> dict[str, Any]:
+    """As `align`, but every leaf gets the whole batch, so that the prior can go through `vmap`."""
+    lifted, batch = align(parts)
+    if not batch:
+        return lifted
+
+    def full(leaf: Any, core: int) -> Any:
+        own = leaf.shape[len(batch) :] or (1,) * core
+        return namespace(leaf).broadcast_to(
+            leaf.reshape(leaf.shape[: len(batch)] + own), batch + own
+        )
+
+    return {n: jax.tree.map(partial(full, core=parts[n][1]), tree) for n, tree in lifted.items()}
 
 
 def by_term(

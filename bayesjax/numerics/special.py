@@ -18,6 +18,8 @@ from bayesjax.numerics.arrays import Array, has_jax, namespace
 MAX_ROOT_STEPS = 100
 # Halvings that narrow a bracket to float64's precision.
 BISECTIONS = 56
+# Beyond this a t distribution is Normal to rounding. Known noise has infinite df.
+NORMAL_DF = 2.0**64
 
 
 def library(*values: Any) -> Any:
@@ -72,6 +74,7 @@ def log_beta(a: Array, b: Array) -> Array:
 
 def t_log_pdf(x: Array, df: Array) -> Array:
     xp = namespace(x, df)
+    df = xp.minimum(df, NORMAL_DF)
     return log_half_step(df / 2) - math.log(2 * math.pi) / 2 - (df + 1) / 2 * xp.log1p(x**2 / df)
 
 
@@ -129,7 +132,7 @@ def _t_log_tail(u: Array, df: Array) -> Array:
 
 @jax.jit
 def _t_cdf(x: Array, df: Array) -> Array:
-    finite = jnp.isfinite(x)
+    finite, df = jnp.isfinite(x), jnp.minimum(df, NORMAL_DF)
     u = jnp.arcsinh(jnp.where(finite, jnp.where(x < 0, -x, x), 0) / jnp.sqrt(df))
     tail = jnp.where(finite, jnp.exp(_t_log_tail(u, df)), 0)
     return jnp.where(x < 0, tail, 1 - tail)
@@ -141,7 +144,7 @@ def t_cdf(x: Array, df: Array) -> Array:
 
 @jax.jit
 def _t_quantile(q: Array, df: Array) -> Array:
-    inside = (q > 0) & (q < 1)
+    inside, df = (q > 0) & (q < 1), jnp.minimum(df, NORMAL_DF)
     log_tail = jnp.log(jnp.where(inside, jnp.where(q < 0.5, q, 1 - q), 0.5))
     # The tail is below cosh(u)^-df, which bounds u.
     high = jnp.sqrt(-2 * log_tail / df) - log_tail / df

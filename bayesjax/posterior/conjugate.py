@@ -11,6 +11,8 @@ from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
 from bayesjax.model.closed_form import ClosedForm, closed_form, judged, log_evidence, stacked
 from bayesjax.model.conjugate import Conjugate, ConjugatePrior, Jeffreys, Zellner
+from bayesjax.model.independent import Independent
+from bayesjax.model.joint_normal import JointNormal
 from bayesjax.model.running import Running, advanced
 from bayesjax.model.wide import wide_evidence
 from bayesjax.numerics.arrays import Array, Shape, cast, is_traced, namespace
@@ -109,8 +111,8 @@ class ConjugatePosterior(FactorPosterior):
         return self._map(_diagnostics)
 
     @property
-    def params(self) -> Conjugate:
-        """The posterior as a prior: mu_n, Lambda_n, nu_n and s_n."""
+    def params(self) -> Conjugate | Independent:
+        """The posterior as a prior: mu_n, Lambda_n, nu_n and s_n, or for known noise a Normal."""
         return self._map(_params, work=2 * self.k**2)
 
     @property
@@ -118,6 +120,8 @@ class ConjugatePosterior(FactorPosterior):
         """log p(y). Under `Zellner`, up to a constant shared by all models with an intercept."""
         if isinstance(self.prior, Jeffreys):
             raise ValueError("Jeffreys is improper and has no evidence; use Zellner or Conjugate")
+        if self.prior.knows_noise and not self.prior.is_proper:
+            raise ValueError("a prior with a flat part is improper and has no evidence")
         return self.running.log_evidence if self.running else self._map(_log_evidence)
 
     def _linear(self, A: Array, batch: Shape) -> Joint:
@@ -132,12 +136,12 @@ class ConjugatePosterior(FactorPosterior):
 
     def _sample_one(self, seed: Seed, count: Count) -> Draws:
         post = self.solve()
-        coef_key, noise_key = jax.random.split(seed.key())
-        sigma = post.scale * prediction.draw_noise(noise_key, post.df, count.value)
-        normal = jax.random.normal(coef_key, (count.value, self.k), sigma.dtype)
+        sigma = prediction.draw_sigma(seed, post, self.prior.knows_noise, count.value)
+        normal = seed.normal(0, (count.value, self.k), sigma.dtype)
         coef = post.solved.coef[None] + sigma[:, None] * (normal @ post.solved.root.T)
         known = post.has_spread & post.solved.identified[None]
-        return Draws(jnp.where(known, coef, jnp.nan), jnp.where(post.has_spread, sigma, jnp.nan))
+        sigma = None if self.prior.knows_noise else jnp.where(post.has_spread, sigma, jnp.nan)
+        return Draws(jnp.where(known, coef, jnp.nan), sigma)
 
     def loo(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> LeaveOneOut:
         """Predict each of the fitted rows from the others, exactly and without refitting.
@@ -196,11 +200,14 @@ def _diagnostics(posterior: ConjugatePosterior) -> ExactDiagnostics:
     return ExactDiagnostics(solution.rank.astype(jnp.int32), solution.condition)
 
 
-def _params(posterior: ConjugatePosterior) -> Conjugate:
+def _params(posterior: ConjugatePosterior) -> Conjugate | Independent:
     post, marginal = posterior.solve(), posterior.marginal
     X = stacked(posterior.factor, posterior.prior.rows(posterior.factor))[0]
     full = post.solution.rank == posterior.k
     root = invert_upper(jnp.where(full, post.solution.root, jnp.eye(posterior.k, dtype=X.dtype)))
+    if posterior.prior.knows_noise:
+        joint = JointNormal(marginal.loc, jnp.where(full, root / post.scale, jnp.nan))
+        return build(Independent, coef=joint, sigma=None, dispersion=None, columns=None)
     return build(
         Conjugate,
         mean=marginal.loc,

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from bayesjax.engine.elementwise import guarded
@@ -17,9 +16,10 @@ from bayesjax.posterior.marginals import StudentMarginal, inflate
 from bayesjax.reduce.rows import Rows, screen
 
 
-def draw_noise(key: jax.Array, df: Array, count: int) -> Array:
-    """Draws of sigma / scale."""
-    return jnp.sqrt(df / jax.random.chisquare(key, df, (count,), df.dtype))
+def draw_sigma(seed: Seed, post: ClosedForm, known: bool, count: int) -> Array:
+    if known:
+        return jnp.full(count, post.scale)
+    return post.scale * jnp.sqrt(post.df / 2 / seed.gamma(post.df / 2, count))
 
 
 @struct
@@ -84,12 +84,11 @@ class ConjugatePrediction(StudentPrediction):
 def _sample(pred: ConjugatePrediction, seed: Seed, count: Count) -> Array:
     post = pred.source.solve()
     rows = screen(pred.rows.filled(pred.mean.dtype))[0]
-    keys = jax.random.split(seed.key(), 3)
-    line = jax.random.normal(keys[0], (count.value, rows.k), rows.X.dtype)
-    noise = jax.random.normal(keys[1], (count.value, len(rows.X)), rows.X.dtype)
+    line = seed.normal(0, (count.value, rows.k), rows.X.dtype)
+    noise = seed.normal(1, (count.value, len(rows.X)), rows.X.dtype)
     known = ~jnp.isnan(pred.noise + pred.scale)
     noise *= jnp.sqrt(jnp.where(known, pred.noise, 1))[None]
-    spread = post.scale * draw_noise(keys[2], post.df, count.value)
+    spread = draw_sigma(seed, post, pred.source.prior.knows_noise, count.value)
     draws = pred.mean[None] + spread[:, None] * (line @ (rows.X @ post.solution.root).T + noise)
     return jnp.where(known[None], draws, jnp.nan)
 
@@ -131,16 +130,16 @@ def leave_one_out(post: ClosedForm, rows: Rows, tolerance: Array) -> LeaveOneOut
     alone = free <= tolerance * post.solution.condition
     free = jnp.where(alone, 1, free)
     error = (rows.y - centre) / free
-    ss = post.df * post.scale**2
-    rest = ss - weights * error**2 * free
+    # The share of the sum of squares that is left without the row.
+    rest = 1 - weights * (error / post.scale) ** 2 * free * (1 / post.df)
     checks = {
         Status.TOO_FEW_ROWS: used & (alone | (post.df <= 1)),
-        Status.PERFECT_FIT: used & (rest <= tolerance * ss / free),
+        Status.PERFECT_FIT: used & (rest <= tolerance / free),
     }
     own = verdict(checks)
     known &= post.has_spread & (own == Status.OK)
     df = jnp.where(post.df > 1, post.df - 1, 1)
-    scale = jnp.sqrt(jnp.where(known, rest, 1) / df)
+    scale = post.scale * jnp.sqrt(jnp.where(known, rest, 1) * (1 + 1 / df))
     width = scale / jnp.sqrt(weights * free)
     pointwise = special.t_log_pdf(error / width, df) - jnp.log(width)
     mean, noise, leverage, scale, pointwise = (

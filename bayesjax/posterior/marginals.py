@@ -136,7 +136,7 @@ class Summarised(Marginal):
 def variance_inflation(df: Array) -> Array:
     """df / (df - 2), and infinite for df <= 2."""
     xp = namespace(df)
-    return xp.where(df <= 2, xp.inf, df / xp.where(df <= 2, 1, df - 2))
+    return xp.where(df <= 2, xp.inf, 1 + 2 / xp.where(df <= 2, 1, df - 2))
 
 
 def inflate(value: Array, df: Array, power: float = 1) -> Array:

@@ -68,7 +68,7 @@ class FactorPosterior(Posterior):
         """It is."""
 
     def update(  # type: ignore[override]
-        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = None
+        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = 1.0
     ) -> Self:
         """Add rows; the result equals one fit on all of them.
 
@@ -126,8 +126,6 @@ class FactorPosterior(Posterior):
 
 def check_discount(discount: Any) -> Array | None:
     """None if nothing is discounted."""
-    if discount is None:
-        return None
     discount = as_numbers(discount, "discount")
     if is_traced(discount):
         return discount

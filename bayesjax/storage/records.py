@@ -34,6 +34,8 @@ _KINDS = {
     "reduce.factor": "Factor",
     "reduce.merging": "Remainder",
     "reduce.solve": "Solved",
+    "model.joint_normal": "JointNormal",
+    "model.known_noise": "KnownNoise",
     "model.running": "Running",
     "model.families": "Gaussian StudentT Bernoulli Binomial Poisson NegativeBinomial",
     "model.independent": "Independent",
