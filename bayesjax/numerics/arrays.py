@@ -21,6 +21,12 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def has_values(*trees: Any) -> bool:
+    """Whether every leaf can be read: it is not traced, nor a stand-in as from `eval_shape`."""
+    kinds = np.ndarray | np.generic | jax.Array | int | float
+    return not is_traced(trees) and all(isinstance(leaf, kinds) for leaf in jax.tree.leaves(trees))
+
+
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, else NumPy."""
     return jnp if has_jax(*trees) else np
@@ -33,13 +39,19 @@ def on_host() -> Iterator[None]:
         yield
 
 
+def _unmasked(value: Any) -> Any:
+    if not isinstance(value, np.ma.MaskedArray):
+        return value
+    return np.ma.filled(value.astype(np.float64), np.nan)
+
+
 def as_numbers(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, not yet cast, so that large inputs are not copied."""
     array: Array
+    if any(isinstance(leaf, np.ma.MaskedArray) for leaf in jax.tree.leaves(value)):
+        value = jax.tree.map(_unmasked, value)
     if has_jax(value):
         array = jnp.asarray(value)
-    elif isinstance(value, np.ma.MaskedArray):
-        array = np.ma.filled(value.astype(np.float64), np.nan)
     else:
         try:
             array = np.asarray(value)

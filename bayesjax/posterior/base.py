@@ -10,7 +10,14 @@ import numpy as np
 from bayesjax.engine.axes import broadcast_batches, lift, take
 from bayesjax.engine.keys import Seed, seeds
 from bayesjax.engine.mapping import map_problems
-from bayesjax.numerics.arrays import Array, Shape, as_numbers, has_jax, is_traced, working_dtype
+from bayesjax.numerics.arrays import (
+    Array,
+    Shape,
+    as_numbers,
+    has_jax,
+    has_values,
+    working_dtype,
+)
 from bayesjax.numerics.pytree import settings, static, struct
 from bayesjax.numerics.status import Status, is_usable, warn_flagged
 from bayesjax.posterior.marginals import Joint, Marginal, Single
@@ -75,9 +82,7 @@ class Batch:
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
-        if is_traced(self.status) or not isinstance(
-            self.status, np.ndarray | np.generic | jax.Array
-        ):
+        if self.status is None or not has_values(self.status):
             return f"{type(self).__name__}(status={self.status})"
         codes, counts = np.unique(np.asarray(self.status), return_counts=True)
         tally = "".join(f", {Status(c).label}={n}" for c, n in zip(codes, counts, strict=True))

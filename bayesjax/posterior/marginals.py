@@ -7,11 +7,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from bayesjax.engine.elementwise import guarded
 from bayesjax.numerics import special
-from bayesjax.numerics.arrays import Array, as_numbers, compact, has_jax, is_traced, namespace
+from bayesjax.numerics.arrays import (
+    Array,
+    as_numbers,
+    compact,
+    has_jax,
+    has_values,
+    is_traced,
+    namespace,
+)
 from bayesjax.numerics.pytree import struct
 
 
@@ -61,6 +70,8 @@ class Marginal:
         return self._quantile(tail), self._quantile(1 - tail)
 
     def __repr__(self) -> str:
+        if not has_values(self):
+            return f"{type(self).__name__}({jax.tree.leaves(self)[0]}, ...)"
         return f"{type(self).__name__}(mean={self.mean}, sd={self.sd})"
 
 
