@@ -1,8 +1,8 @@
-"""Writing a file so that a kill or a full disk leaves the old one whole."""
+"""Writing a file so that a kill, a full disk or another writer loses nothing."""
 
 import os
-import tempfile
-from collections.abc import Iterator
+import secrets
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,14 +16,34 @@ def replacing(path: PathLike) -> Iterator[Path]:
     file = Path(path).expanduser().resolve()
     if not file.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {file.parent}.")
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=DRAFT_PREFIX) as folder:
-        draft = Path(folder, file.name)
+    # Beside the file, since on Windows a file keeps the permissions of the folder it was made in.
+    draft = file.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(8)}{file.suffix}")
+    draft.touch(file.stat().st_mode | 0o600 if file.exists() else 0o666, exist_ok=False)
+    try:
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written)
         if file.exists():
             draft.chmod(file.stat().st_mode)
         draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: PathLike, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold a file against all others who lock it, under any name. A kill releases it."""
+    from filelock import FileLock, Timeout
+
+    file = Path(path).expanduser().resolve()
+    lock = FileLock(file.with_name(f".{file.name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        on_wait()
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def write_text(path: PathLike, text: str) -> None:

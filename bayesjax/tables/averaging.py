@@ -64,7 +64,7 @@ class ModelComparison:
         The formulas' disagreement is part of `epistemic_sd`. A row is NaN, with a status, unless
         every formula that has any probability can predict it.
         """
-        tail, options, parts = tail_probability(level), read_options(reading), []
+        tail, options, parts = tail_probability(level), read_options(reading, self.predict), []
         data = whole_table(
             data, [n for f in self.fits.values() for n in f.layout.wanted(False)], options
         )

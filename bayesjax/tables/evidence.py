@@ -54,7 +54,7 @@ def compare_models(
     layouts = [Layout.of(each, by, functions, weights=weights, offset=offset) for each in formulas]
     if any(layout.design.formula.many for layout in layouts):
         raise InputError("compare_models takes formulas of one response.")
-    options = read_options(reading)
+    options = read_options(reading, compare_models)
     table = whole_table(data, [name for each in layouts for name in each.wanted(True)], options)
     read = [first_rows(layout, table, options) for layout in layouts]
     _check_comparable(read, prior)

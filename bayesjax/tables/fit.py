@@ -41,6 +41,7 @@ def fit_table(
     functions: Functions | None = None,
     checkpoint: PathLike | None = None,
     scheduler: Any = None,
+    force: bool = False,
     **reading: Any,
 ) -> TableFit:
     """Fit one regression for each group of a table.
@@ -55,6 +56,7 @@ def fit_table(
         weights, offset, trials: names of columns, which later tables must have too.
         functions: more functions for the formula, by name. Each takes and gives NumPy arrays.
         scheduler: a Dask client or its scheduler's address, whose workers read and fit the data.
+        force: count a file even if another of the files has the same contents.
         reading: `encoding`, `separator`, `decimal`, `date_format`, `missing`, `similar`, `sheet`.
 
     A table or formula that cannot be used raises `InputError`. Rows with a missing value are left
@@ -64,12 +66,16 @@ def fit_table(
     >>> fit_table("y ~ x", data).summary()["mean"].round(4).tolist()[:2]
     [1.2857, 0.8857]
     """
-    layout = Layout.of(formula, by, functions, weights=weights, offset=offset, trials=trials)
-    options, uses = read_options(reading), frozenset(role for role, _ in layout.extras())
-    family, prior, method = choose(family, prior, method, uses)
+    options = read_options(reading, fit_table)
+    layout = Layout.of(
+        formula, by, functions, family, weights=weights, offset=offset, trials=trials
+    )
+    family, prior, method = choose(family, prior, method, layout.uses)
     model = {"prior": prior, "family": family, "method": method, "key": key, "dtype": dtype}
     wanted, posterior = layout.wanted(response=True), None
-    with showing_progress("Reading"), opened(data, wanted, options, scheduler) as table:
+    opening = opened(data, wanted, options, scheduler, seen=None if force else ())
+    with showing_progress("Reading"), opening as (table, fresh):
+        assert table is not None
         if isinstance(table, Source):
             layout, rows = first_rows(layout, table, options)
             read = Summary.of(rows, rows.grouped())
@@ -84,10 +90,12 @@ def fit_table(
             else:
                 read = collect_table(table, reader)
             read.counts.require_some()
-    warn([*read.notes, *read.counts.notes])
+    warn([*fresh.notes, *read.notes, *read.counts.notes])
     if posterior is None:
         with showing_progress("Fitting"):
             names: dict = {"terms": read.terms, "ids": read.groups.hashes}
             posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
     warn_flagged(posterior.status, read.groups.describe)
-    return TableFit(posterior, read.terms, read.counts, layout, read.groups, read.library)
+    return TableFit(
+        posterior, read.terms, read.counts, layout, read.groups, read.library, fresh.digests
+    )

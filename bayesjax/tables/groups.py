@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 
 from bayesjax.tables.errors import quoted
 from bayesjax.tables.reading.columns import Columns
+from bayesjax.tables.reading.frames import from_value
+from bayesjax.tables.reading.keys import of_one_type
 from bayesjax.tables.reading.labels import as_text, encode, sort_order
 
 
@@ -25,7 +27,7 @@ class Groups:
 
     @cached_property
     def _identity(self) -> pa.Array:
-        """Each key as one text, so that a frame's 7 finds a file's "7"."""
+        """Each key as one text."""
         texts = [as_text(values) for values in self.keys.values()]
         if len(texts) < 2:
             return texts[0] if texts else pa.array([""], pa.large_string())
@@ -35,17 +37,24 @@ class Groups:
 
     def find(self, other: "Groups") -> np.ndarray:
         """Where each of the other's groups is among these, or -1."""
-        own, theirs = list(self.keys.values()), list(other.keys.values())
-        whole_numbers = len(own) == 1 and own[0].type == theirs[0].type == pa.int64()
-        pair = (theirs[0], own[0]) if whole_numbers else (other._identity, self._identity)
-        return pc.index_in(*pair).fill_null(-1).to_numpy()
+        pairs = [
+            of_one_type(*pair) for pair in zip(self.keys.values(), other.keys.values(), strict=True)
+        ]
+        if len(pairs) == 1:
+            own, theirs = pairs[0]
+        else:
+            alike = [dict(zip(self.keys, side, strict=True)) for side in zip(*pairs, strict=True)]
+            same = all(pair[0] is own for pair, own in zip(pairs, self.keys.values(), strict=True))
+            own = (self if same else Groups(alike[0]))._identity
+            theirs = Groups(alike[1] if alike else {})._identity
+        return pc.index_in(theirs, own).fill_null(-1).to_numpy()
 
     def position(self, key: Any) -> int:
         """Where one key is, or -1. A key of several columns is a tuple."""
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) != len(self.keys):
             return -1
-        wanted = {name: pa.array([part]) for name, part in zip(self.keys, parts, strict=True)}
+        wanted = {name: from_value(part) for name, part in zip(self.keys, parts, strict=True)}
         return int(self.find(Groups(wanted))[0])
 
     def take(self, indices: np.ndarray) -> "Groups":
@@ -79,11 +88,6 @@ class Groups:
         sums = np.zeros(len(data) + 1, np.uint64)
         np.cumsum(_mix((places.astype(np.uint64) << np.uint64(8)) + data), out=sums[1:])
         return _mix(sums[offsets[1:]] - sums[offsets[:-1]])
-
-
-def of_one_type(a: pa.Array, b: pa.Array) -> list[pa.Array]:
-    """Values of two types become text."""
-    return [a, b] if a.type == b.type else [as_text(a), as_text(b)]
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

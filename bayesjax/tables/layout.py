@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from bayesjax.model.families import as_family
 from bayesjax.tables.errors import InputError, quoted
-from bayesjax.tables.formula.categories import is_category
+from bayesjax.tables.formula.categories import is_category, require_margins
 from bayesjax.tables.formula.design import Design
 from bayesjax.tables.formula.evaluate import Functions, inputs
 from bayesjax.tables.formula.syntax import Node, parse
@@ -35,6 +37,7 @@ class Layout:
         formula: str,
         by: str | Sequence[str] | None,
         functions: Functions | None,
+        family: Any = "gaussian",
         **roles: str | None,
     ) -> "Layout":
         """From a call's arguments."""
@@ -44,7 +47,20 @@ class Layout:
         given = {role: name for role, name in roles.items() if name is not None}
         if not all(isinstance(name, str) for name in (*keys, *given.values())):
             raise InputError("by, weights, offset and trials take names of columns, not values.")
-        return Layout(Design(formula), list(dict.fromkeys(keys)), given, dict(functions or {}))
+        design = Design(formula)
+        if as_family(family).name == "binomial" and "trials" not in given:
+            left = parse(formula).parts[0] if design.formula.many else None
+            if left is not None and left.value == "cbind" and len(left.parts) == 2:
+                design = Design(formula, paired=True)
+            elif "weights" in given:
+                design = Design(formula, out_of=given.pop("weights"))
+            else:
+                raise InputError(
+                    "The binomial family needs trials: name their column as `trials`, write "
+                    "cbind(successes, failures) ~ ..., or give proportions with the trials as "
+                    "`weights`. For 0/1 data use bernoulli."
+                )
+        return Layout(design, list(dict.fromkeys(keys)), given, dict(functions or {}))
 
     def inherited(self, options: ReadOptions) -> ReadOptions:
         """A later table's options, with what earlier ones said of missing and similar values."""
@@ -69,13 +85,20 @@ class Layout:
     def _has_dot(self) -> bool:
         return DOT in parse(self.design.text).walk()
 
-    def extras(self) -> list[tuple[str, Node]]:
+    @property
+    def uses(self) -> frozenset[str]:
+        return frozenset(role for role, _ in self.extras(response=True))
+
+    def extras(self, response: bool) -> list[tuple[str, Node]]:
+        formula = self.design.formula
         named = [(role, Node("name", name)) for role, name in self.roles.items()]
-        return [*named, *(("offset", node) for node in self.design.formula.offsets)]
+        if response and formula.trials is not None:
+            named.append(("trials", formula.trials))
+        return [*named, *(("offset", node) for node in formula.offsets)]
 
     def nodes(self, response: bool) -> list[Node]:
         formula = self.design.formula
-        targets = [*formula.responses * response, *(node for _, node in self.extras())]
+        targets = [*formula.responses * response, *(node for _, node in self.extras(response))]
         return [*targets, *formula.factors]
 
     def wanted(self, response: bool) -> list[str]:
@@ -87,7 +110,7 @@ class Layout:
         """Each column that a row needs a value in, and whether it is read as labels."""
         formula = self.design.formula
         targets = [*formula.responses * (response and not formula.many)]
-        targets += (node for _, node in self.extras())
+        targets += (node for _, node in self.extras(response))
         read = [each for node in targets for each in inputs(node)]
         return [*read, *self.design.inputs(), *((name, True) for name in self.by)]
 
@@ -99,15 +122,17 @@ class Layout:
         if self._has_dot:
             left_has_dot = DOT in parse(self.design.text).parts[0].walk()
             nodes = [*(formula.factors if left_has_dot else formula.responses)]
-            taken = [*column_names([*nodes, *(node for _, node in self.extras())]), *self.by]
+            taken = [*column_names([*nodes, *(node for _, node in self.extras(True))]), *self.by]
             used = set(map(source.position, taken))
             others = [name for i, name in enumerate(source.names) if name and i not in used]
-        design = Design(self.design.text, others)
+        design = replace(self.design, others=others, kinds={}, levels={}, learnt={})
+        for complaint in design.formula.ignored:
+            raise InputError(complaint)
         if not design.formula.responses:
             raise InputError(f"The formula {quoted(design.text, 200)} has no response.")
-        design.levels.update(
-            {str(f): [] for f in design.formula.factors if is_category(f, columns)}
-        )
+        coded = [factor for factor in design.formula.factors if is_category(factor, columns)]
+        require_margins(design.formula, coded, columns)
+        design.levels.update({str(factor): [] for factor in coded})
         return replace(self, design=design).remembering(columns.options)
 
     def for_one_group(self) -> "Layout":

@@ -36,6 +36,7 @@ class TableFit:
         posterior: as from `bayesjax.fit`, with one problem for each row of `groups`.
         terms: the name of each coefficient.
         rows: how many rows were read and left out.
+        digests: of the contents of each file that the rows came from.
     """
 
     posterior: Any
@@ -44,6 +45,11 @@ class TableFit:
     layout: Layout
     keys: Groups
     library: str
+    digests: frozenset[str] = frozenset()
+
+    @staticmethod
+    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+        return {"digests": frozenset()} | fields
 
     @property
     def groups(self) -> Any:
@@ -77,7 +83,7 @@ class TableFit:
         Rows of unknown groups, and rows with a missing value, are NaN with a status. A category
         that the fit never saw raises `InputError`.
         """
-        return to_frame(*self.predictions(data, level, read_options(reading)))
+        return to_frame(*self.predictions(data, level, read_options(reading, self.predict)))
 
     def predictions(
         self, data: Any, level: float, options: ReadOptions
@@ -96,22 +102,32 @@ class TableFit:
             table = table.add_column(0, "response", names.take(np.arange(len(codes)) % len(names)))
         return table, rows.library, rows.index
 
-    def update(self, data: Any, *, scheduler: Any = None, **reading: Any) -> "TableFit":
-        """A new fit of the earlier rows and these. They may bring new groups, but no new levels."""
+    def update(
+        self, data: Any, *, scheduler: Any = None, force: bool = False, **reading: Any
+    ) -> "TableFit":
+        """A new fit of the earlier rows and these. They may bring new groups, but no new levels.
+
+        Unless `force`, a file whose contents the fit has adds nothing, with a `DataWarning`.
+        """
         self.posterior.require_updatable()
-        options, dtype = self.layout.inherited(read_options(reading)), self.posterior.dtype
-        layout = self.layout.remembering(options)
+        options = self.layout.inherited(read_options(reading, self.update))
+        layout, seen = self.layout.remembering(options), None if force else self.digests
         with showing_progress("Updating"):
-            with opened(data, layout.wanted(response=True), options, scheduler) as table:
-                new = reduce_table(table, Reader(layout, options, self.keys.keys), dtype)
-            warn([*new.notes, *new.counts.notes])
+            with opened(data, layout.wanted(True), options, scheduler, seen) as (table, fresh):
+                if table is None:
+                    warn(fresh.notes)
+                    return self
+                reader = Reader(layout, options, self.keys.keys)
+                new = reduce_table(table, reader, self.posterior.dtype)
+            warn([*fresh.notes, *new.notes, *new.counts.notes])
             keys, where = self.keys.union(new.groups)
             nothing = jax.tree.map(lambda a: a[:0], new.data.factor)
             factor = merge_groups(nothing, new.data.factor, where, len(keys))
             posterior = update_groups(self.posterior, factor)
         warn_flagged(posterior.status, keys.describe)
+        rows, digests = self.rows + new.counts, self.digests | fresh.digests
         fit = replace(
-            self, posterior=posterior, layout=layout, keys=keys, rows=self.rows + new.counts
+            self, posterior=posterior, layout=layout, keys=keys, rows=rows, digests=digests
         )
         return fit if len(keys) == len(self) else fit._take(keys.order())
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from bayesjax.fitting.groups import GroupedRows
 from bayesjax.tables.errors import InputError, counted, naming_rows, quoted, row_name
+from bayesjax.tables.formula.binomial import successes
 from bayesjax.tables.formula.design import Design
 from bayesjax.tables.formula.evaluate import Evaluator, inputs
 from bayesjax.tables.formula.syntax import Node
@@ -125,8 +126,10 @@ def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -
         return values
 
     extras: dict[str, np.ndarray] = {}
-    for role, node in layout.extras():
+    for role, node in layout.extras(response):
         extras[role] = extras[role] + column(node) if role in extras else column(node)
+    if formula.trials is not None and not response:
+        extras["trials"] = np.ones(columns.rows)  # so that the mean is the probability
     for node in formula.responses if response and formula.many else ():
         if node.kind == "name" and columns.kind(node.value) == "category":
             raise InputError(
@@ -134,6 +137,8 @@ def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -
                 f"column but this one, write `. - {node} ~ ...`."
             )
     responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
+    if response and layout.design.out_of is not None:
+        responses = [successes(each, extras["trials"]) for each in responses]
     y = np.column_stack(responses).ravel() if formula.many else responses[0]
     if formula.many and (gaps := int(np.isnan(y).sum())):
         notes.append(f"Left out {counted(gaps, 'missing response')}, each from its own regression.")

@@ -171,6 +171,60 @@ def test_a_category_with_one_level_is_reported(line):
         assert bj.fit_table("y ~ x + c", line.assign(c="a")).terms == ["Intercept", "x"]
 
 
+@pytest.mark.parametrize("right", ["0 + t", "t / price", "price:t", "t / kind", "t:kind", "t - 1"])
+@pytest.mark.parametrize("kind", [bool, "boolean", object])
+def test_true_or_false_without_its_margin_needs_a_choice(shops, right, kind):
+    shops["t"] = (shops.units > 2000).astype(kind)
+    with pytest.raises(bj.InputError, match=r"C\(t\).*I\(t\)"):
+        columns(f"sales ~ {right}", shops)
+
+
+@pytest.mark.parametrize(
+    "right", ["t", "t * price", "price / t", "0 + kind + t", "kind / t", "0 + C(t)", "price:C(t)"]
+)
+def test_true_or_false_otherwise_spans_patsy_s_space(shops, right):
+    shops["t"] = shops.units > 2000
+    ours, theirs = columns(f"sales ~ {right}", shops), patsy.dmatrix(right, shops)
+    assert ours.shape[1] == rank(ours) == rank(theirs) == rank(ours, theirs)
+
+
+def test_a_saved_formula_that_is_now_refused_keeps_its_meaning():
+    layout = Layout(Design("y ~ 0 + t + x - xx - offset(x)"), [], {})
+    data = {"t": [True, False], "x": [2, 3]}
+    assert later_rows(layout, {}, data, ReadOptions(), response=False).X.tolist() == [
+        [1, 2],
+        [0, 3],
+    ]
+
+
+WHOLE_COLUMN = {
+    "standardised": lambda x: (x - x.mean()) / x.std(),
+    "in place": lambda x: x.__isub__(x.min()),
+    "share of the most": lambda x: x / x.max(),
+    "clipped": lambda x: np.minimum(x, np.quantile(x, 0.99)),
+    "rank": lambda x: x.argsort().argsort(),
+    "running sum": np.cumsum,
+    "lag": lambda x: np.roll(x, 1),
+    "row number": lambda x: np.arange(len(x)),
+    "mean": np.mean,
+    "fixed length": lambda x: x * np.arange(120),
+    "dummies": lambda x: pd.get_dummies(x // 10),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_COLUMN)
+@pytest.mark.parametrize("formula", ["sales ~ I(price - z(price))", "z(sales) ~ center(z(price))"])
+def test_a_function_of_the_whole_column_is_refused(shops, name, formula):
+    with pytest.raises(bj.InputError, match=r"'z\(price\)'.*part of the rows"):
+        columns(formula, shops, z=WHOLE_COLUMN[name])
+
+
+def test_a_function_may_change_its_argument(shops):
+    shops.loc[3, "price"] = np.nan
+    ours = columns("sales ~ z(price) + price", shops, z=lambda x: x.__imul__(2))
+    assert_array_equal(ours["z(price)"], 2 * ours["price"])
+
+
 def test_a_long_formula():
     data = {f"x{i}": [1.0, 2.0] for i in range(500)}
     assert columns("x0 ~ " + " + ".join(data), data).shape == (2, 501)
@@ -188,6 +242,19 @@ def test_a_long_formula():
         ("sales ~ price^2", r"write I\(price\^2\)"),
         ("sales ~ price / 10", r"write I\(price / 10\)"),
         ("sales ~ . - prise", "no term 'prise' to remove. Did you mean 'price'"),
+        ("sales ~ price + units - unitz", "no term 'unitz' to remove. Did you mean 'units'"),
+        ("sales ~ price - units", r"no term 'units' to remove.*I\(a - b\)"),
+        ("sales ~ price * units - price:unitz", "no term 'unitz' to remove"),
+        ("sales ~ price + units - (units + kind)", "no term 'kind' to remove"),
+        ("sales ~ -price + units", "no term 'price' to remove"),
+        ("sales ~ price - offset(units)", r"offset\(-\(units\)\)"),
+        ("sales ~ (price - 1)", "outside brackets"),
+        ("sales ~ bs(price, degree=1500)", "degree must be.*degree=3.*limit is 30"),
+        ("sales ~ poly(price, 100)", "degree must be.*limit is 30"),
+        ("sales ~ bs(price, degree=units)", "degree must be"),
+        ("sales ~ ns(price, df='a')", "df must be"),
+        ("sales ~ ns(price, knots=10)", r"knots=\[10, 20\]"),
+        ("sales ~ ns(price, 5, knots=[10])", "either df or knots"),
         ("sales ~ 0", "no terms"),
         ("sales + units ~ price", "cbind"),
         ("kind ~ price", r"'kind', row 1: 'blue' is not a number.*I\(kind == 'blue'\)"),

@@ -37,6 +37,12 @@ def with_cell(frame, column, value):
     return csv(frame)
 
 
+def as_r(frame, separator, **options):
+    """With names for the rows, and no heading for them."""
+    named = frame.set_axis((frame.index + 1).astype(str))
+    return named.to_csv(sep=separator, index_label=False, lineterminator="\n", **options)
+
+
 SAME = {
     "semicolons": lambda f: csv(f, sep=";"),
     "tabs": lambda f: csv(f, sep="\t"),
@@ -53,6 +59,25 @@ SAME = {
     "awkward remarks": lambda f: csv(f.assign(note='#1 "a", b;\nc\'s')),
     "typographic minus": lambda f: csv(f).replace(",-", ",\u2212"),
     "thousands": lambda f: csv(f.assign(sales=f.sales.map("{:,.2f}".format))),
+    "whole thousands": lambda f: csv(f.assign(units=f.units.map("{:,}".format))),
+    "decimal commas": lambda f: csv(f, sep=";", decimal=","),
+    "decimal commas in quotes": lambda f: csv(f, decimal=","),
+    "points for thousands": lambda f: csv(
+        f.assign(units=f.units.map("{:,}".format).str.replace(",", ".")), sep=";", decimal=","
+    ),
+    "spaces between": lambda f: csv(f, sep=" "),
+    "aligned": lambda f: f.to_string(index=False),
+    "aligned with row names": lambda f: f.to_string(),
+    "aligned under a title": lambda f: "Sales by price\n\n" + f.to_string(index=False),
+    "write.table": lambda f: as_r(f, " ", quoting=2),
+    "write.table with no quotes": lambda f: as_r(f, " "),
+    "write.table with tabs": lambda f: as_r(f, "\t"),
+    "write.table with commas": lambda f: as_r(f, ",", quoting=2),
+    "write.table with remarks": lambda f: as_r(
+        f.assign(note='a, "b"; c'), " ", quoting=2, doublequote=False, escapechar="\\"
+    ),
+    "write.table with decimal commas": lambda f: as_r(f, " ", decimal=","),
+    "wide": lambda f: "Title\n" + csv(f.join(pd.DataFrame(1, f.index, range(600)))) + "\n,,\n",
     "day first": lambda f: csv(f, date_format="%d/%m/%Y"),
     "month first": lambda f: csv(f, date_format="%m/%d/%y %H:%M"),
     "month names": lambda f: csv(f, date_format="%d %b %Y"),
@@ -100,14 +125,8 @@ def test_a_group_called_total_is_kept(tmp_path):
 
 
 SETTLED = {
-    "decimal commas": (
-        lambda f: csv(f, sep=";", decimal=","),
-        r"'sales', row 1: '.*,.*' is not a number.*--decimal ','",
-        {"decimal": ","},
-    ),
-    "decimal commas in quotes": (lambda f: csv(f, decimal=","), "--decimal ','", {"decimal": ","}),
     "comma that may be thousands": (
-        lambda f: csv(f.assign(units=f.units.map("{:,}".format))),
+        lambda f: csv(f.assign(units=f.units.map("{:,}".format), note="0,5")),
         "'units', row .*decimals or for thousands.*--decimal",
         {"decimal": "."},
     ),
@@ -146,11 +165,43 @@ def mean_of(tmp_path):
     return read
 
 
-def test_points_beside_decimal_commas_may_be_thousands(mean_of):
-    text = "y;other\n1.200;0,5\n900;1,25\n2.100;3\n"
-    with pytest.raises(bj.InputError, match=r"'1\.200' has a mark"):
+@pytest.mark.parametrize(
+    ("text", "mean"),
+    [
+        ("y;b\n1824,46;1\n0,54;2\n", 912.5),
+        ("y;b\n1,500;1\n0,500;2\n", 1),
+        ("y;b\n1,500;1\n1000,500;2\n", 501),
+        ("y;b\n1,500;0,5\n2,500;2\n", 2),
+        ("y;b\n1.200;0,5\n900;1,25\n2.100;3\n", 1400),
+        ("y;b\n1.200,5;1\n1.000;2\n1.100;2\n", 3300.5 / 3),
+        ("y;b\n1,000,000;1\n2,000;2\n", 501_000),
+        ("y;b\n1.25;0,5\n1.750;2\n", 1.5),
+        ("y;b\n1.200;1,2\n1.400;red\n", 1.3),
+    ],
+)
+def test_the_file_settles_its_decimal_mark(mean_of, text, mean):
+    assert_allclose(mean_of(text), mean)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("y;b\n1,500;1\n2,500;2\n", "has a mark"),
+        ("y;a;b\n1.500;0,5;0.5\n2.500;1;1\n", "has a mark"),
+        ("y;b\n1.234;1\n2.345;2\n8,5;3\n", "'8,5' is not a number"),
+        ("x,y\n1,2,5\n2,3,7\n", "more fields"),
+        ("x y\n1 2\n2\n", "Line 3.*fewer fields"),
+        ('x y\n1 2\n"2 3\n4 5\n', "quote that is not closed"),
+    ],
+)
+def test_what_the_file_leaves_open_is_refused(mean_of, text, message):
+    with pytest.raises(bj.InputError, match=message):
         mean_of(text)
-    assert_allclose(mean_of(text, decimal=","), 1400)
+
+
+def test_a_workbook_s_numbers_are_never_taken_for_thousands(tmp_path):
+    pd.DataFrame({"y": [1.234, 1.236], "b": ["0,5", "1,5"]}).to_excel(tmp_path / "a.xlsx")
+    assert_allclose(bj.fit_table("y ~ 1", tmp_path / "a.xlsx").posterior.coef.mean, 1.235)
 
 
 def test_dates_that_read_both_ways(mean_of):

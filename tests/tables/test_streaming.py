@@ -56,7 +56,7 @@ def test_every_form_equals_the_fit_in_memory(table, form, reducer):
     assert_same(fit, whole)
     assert "kind[T.blue]" in fit.terms
     assert_allclose(np.sort(fit.predict(form)["mean"]), np.sort(whole.predict(table)["mean"]))
-    assert_same(quietly(fit.update, form), quietly(whole.update, table))
+    assert_same(quietly(fit.update, form, force=True), quietly(whole.update, table))
 
 
 def test_no_more_than_a_chunk_is_ever_an_array(table, monkeypatch):
@@ -136,3 +136,14 @@ def test_quantiles_over_blocks_are_numpy_s(seed):
     q = np.linspace(0, 1, 8)
     found = Values(lambda fn: list(map(fn, blocks))).quantiles(q)
     assert_allclose(found, np.quantile(x, q), rtol=1e-14)
+
+
+def test_a_function_of_the_whole_column_is_refused_in_chunks_too(table):
+    table.to_parquet("one.parquet")
+    with pytest.raises(bj.InputError, match="part of the rows"):
+        bj.fit_table("sales ~ z(units)", "one.parquet", functions={"z": lambda x: x - x.mean()})
+
+
+def test_text_that_is_split_by_rows_comes_in_chunks(table):
+    table.to_csv("one.txt", sep=" ", index=False)
+    assert_same(*(quietly(bj.fit_table, FORMULA, data, by="shop") for data in ("one.txt", table)))

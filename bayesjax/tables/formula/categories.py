@@ -6,8 +6,10 @@ import pyarrow.compute as pc
 
 from bayesjax.tables.errors import InputError, listed, quoted, row_name, suggestion
 from bayesjax.tables.formula.syntax import Node
+from bayesjax.tables.formula.terms import Formula, spanned
 from bayesjax.tables.limits import IDENTIFIER_LEVELS, MAX_LEVELS
 from bayesjax.tables.reading.columns import Columns
+from bayesjax.tables.reading.keys import of_one_type
 from bayesjax.tables.reading.labels import Labels, as_text
 
 
@@ -20,6 +22,20 @@ def is_category(factor: Node, columns: Columns) -> bool:
             f"numbers, or C({factor}) as a category."
         )
     return columns.kind(factor.value) == "category"
+
+
+def require_margins(formula: Formula, coded: list[Node], columns: Columns) -> None:
+    """Refuse a true-or-false column wherever 1 and 0 give another model than a category would."""
+    truths = [f for f in formula.factors if f.kind == "name" and columns.is_truth(f.value)]
+    as_numbers = spanned(formula.terms, coded) if truths else set()
+    for truth in truths:
+        if spanned(formula.terms, [*coded, truth]) != as_numbers:
+            name = truth.value if truth.value.isidentifier() else f"`{truth}`"
+            raise InputError(
+                f"Column {quoted(truth)} is true or false, and this formula can mean two models. "
+                f"Write C({name}) for a category, as R and statsmodels take it, "
+                f"or I({name}) for the numbers 1 and 0."
+            )
 
 
 def subject(factor: Node) -> Node:
@@ -70,8 +86,8 @@ def level_codes(
     factor: Node, labels: Labels, levels: list[str], complete: np.ndarray
 ) -> np.ndarray:
     """Each row's place among `levels`."""
-    text = as_text(labels.values)
-    places = pc.index_in(text, pa.array(levels, text.type)).fill_null(-1).to_numpy()
+    known, text = of_one_type(pa.array(levels, pa.large_string()), labels.values)
+    places = pc.index_in(text, known).fill_null(-1).to_numpy()
     codes = labels.spread(places, -1)
     unseen = complete & (codes < 0)
     if unseen.any():

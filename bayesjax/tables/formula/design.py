@@ -1,10 +1,11 @@
 """A formula with what it learnt from the fitted rows, and the matrix that it makes of a table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow as pa
 from bayesjax.tables.errors import InputError, quoted
 from bayesjax.tables.formula import categories
 from bayesjax.tables.formula.evaluate import Evaluator, inputs
-from bayesjax.tables.formula.syntax import Node
+from bayesjax.tables.formula.syntax import Node, parse
 from bayesjax.tables.formula.terms import Formula, code_categories, parse_formula
 from bayesjax.tables.formula.transforms import Learnt
 from bayesjax.tables.limits import check_memory, check_terms
@@ -36,6 +37,8 @@ class Design:
         kinds: whether each column read as numbers held a "number" or a "date".
         levels: of each factor that is a category, with the reference level first.
         learnt: each transform's centre, knots or recurrence.
+        paired: whether the response is a binomial's `cbind(successes, failures)`.
+        out_of: the column of trials, if the response is a binomial's proportion.
     """
 
     text: str
@@ -43,10 +46,23 @@ class Design:
     kinds: dict[str, str] = field(default_factory=dict)
     levels: dict[str, list[str]] = field(default_factory=dict)
     learnt: dict[str, Learnt] = field(default_factory=dict)
+    paired: bool = False
+    out_of: str | None = None
+
+    @staticmethod
+    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+        return {"paired": False, "out_of": None} | fields
 
     @cached_property
     def formula(self) -> Formula:
-        return parse_formula(self.text, self.others)
+        formula = parse_formula(self.text, self.others)
+        if self.paired:
+            pair = parse(self.text).parts[0].parts
+            trials = Node("chain", parts=pair, operators=("+",))
+            return replace(formula, responses=pair[:1], many=False, trials=trials)
+        return (
+            formula if self.out_of is None else replace(formula, trials=Node("name", self.out_of))
+        )
 
     def inputs(self) -> Iterator[tuple[str, bool]]:
         """Each column that the predictors read, and whether as labels."""

@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bayesjax.tables.errors import InputError, listed, quoted, suggestion
+from bayesjax.tables.formula import own
 from bayesjax.tables.formula.syntax import COMPARISONS, Node
 from bayesjax.tables.formula.transforms import FUNCTIONS, TRANSFORMS, Learnt
 from bayesjax.tables.formula.values import Values
@@ -129,6 +131,21 @@ class Evaluator:
             transform = TRANSFORMS[node.value.removeprefix("np.")]
             self.learnt[str(node)] = transform.learn(values, **self._bound(node)[1])
 
+    def try_functions(self, expression: Node) -> None:
+        """Check the caller's own functions, where these rows are only some of the first table."""
+        for node in expression.walk():
+            if node.kind == "call" and node.value in self.functions:
+                with np.errstate(all="ignore"):
+                    self._own(node, check=True)
+
+    def _own(self, node: Node, check: bool) -> Any:
+        name = node.value if node.value in self.functions else node.value.removeprefix("np.")
+        on_rows = partial(own.call, self.functions[name], *self._arguments(node))
+        result = on_rows()
+        if check:
+            own.require_row_by_row(node, result, on_rows, self.complete)
+        return result
+
     def _value(self, node: Node) -> Any:
         match node.kind:
             case "name":
@@ -183,8 +200,7 @@ class Evaluator:
                 f"use C, offset, {', '.join(known)}; in Python, pass more as `functions`."
             )
         if name in self.functions:
-            arguments, keywords = self._arguments(node)
-            return self.functions[name](*arguments, **keywords)
+            return self._own(node, self.fitting)
         if name in TRANSFORMS and str(node) not in self.learnt:
             self.learn(node, Values.of(self.subject(node)))
         with _explaining(node):

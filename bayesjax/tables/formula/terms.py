@@ -1,7 +1,7 @@
 """The algebra of terms: what `a*b - 1` expands to, and how its categories are coded."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from bayesjax.tables.errors import InputError, quoted, suggestion
@@ -16,14 +16,31 @@ _ONE, _ZERO = Node("number", "1"), Node("number", "0")
 
 @dataclass(frozen=True)
 class Formula:
+    """
+    Attributes:
+        many: whether the left side is a list of responses, even of one.
+        ignored: what to say of each part that has no effect. Only a new fit is refused for these,
+            so that a saved one keeps its meaning.
+        trials: a binomial response's, where they are part of the response.
+    """
+
     responses: tuple[Node, ...]
-    many: bool  # whether the left side is a list of responses, even of one
+    many: bool
     terms: tuple[Term, ...]
     offsets: tuple[Node, ...]
+    ignored: tuple[str, ...] = ()
+    trials: Node | None = None
 
     @property
     def factors(self) -> list[Node]:
         return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+
+@dataclass(frozen=True)
+class _Scope:
+    others: Sequence[str]
+    ignored: list[str] = field(default_factory=list)
+    in_brackets: bool = False
 
 
 def parse_formula(text: str, others: Sequence[str] = ()) -> Formula:
@@ -38,15 +55,15 @@ def parse_formula(text: str, others: Sequence[str] = ()) -> Formula:
     several = _responses(left, others)
     if DOT in left.walk() and DOT in right.walk():
         raise InputError("Only one side of a formula can have `.` for the other columns.")
-    terms = _add([()], right, others)
+    scope = _Scope(others)
+    terms = _add([()], right, scope)
     offsets = [term for term in terms if any(map(_is_offset, term))]
     if any(len(term) != 1 or len(term[0].parts) != 1 for term in offsets):
         raise InputError("offset(...) takes one argument and cannot be part of an interaction.")
     terms = sorted((term for term in terms if term not in offsets), key=len)
     responses = (left,) if several is None else several
-    return Formula(
-        responses, several is not None, tuple(terms), tuple(t[0].parts[0] for t in offsets)
-    )
+    added = tuple(term[0].parts[0] for term in offsets)
+    return Formula(responses, several is not None, tuple(terms), added, tuple(scope.ignored))
 
 
 def _responses(left: Node, others: Sequence[str]) -> tuple[Node, ...] | None:
@@ -82,52 +99,65 @@ def _distinct(terms: Iterable[Term]) -> list[Term]:
     return list(found.values())
 
 
-def _add(terms: list[Term], node: Node, others: Sequence[str], sign: str = "+") -> list[Term]:
+def _add(terms: list[Term], node: Node, scope: _Scope, sign: str = "+") -> list[Term]:
     """`terms` with those of `node` added or taken away."""
     if node.kind == "sign":
-        return _add(terms, node.parts[0], others, "+" if node.value == sign else "-")
+        return _add(terms, node.parts[0], scope, "+" if node.value == sign else "-")
     if node.operators[:1] in (("+",), ("-",)):
         for operator, part in [("+", node.parts[0]), *node.steps()]:
-            terms = _add(terms, part, others, operator)
+            terms = _add(terms, part, scope, operator)
         return terms
     if node == _ZERO:
-        return _add(terms, _ONE, others, "-" if sign == "+" else "+")
-    new = _expand(node, others)
+        return _add(terms, _ONE, scope, "-" if sign == "+" else "+")
+    new = _expand(node, scope)
     if sign == "+":
         return _distinct([*terms, *new])
-    if others and node.kind == "name" and new[0] not in terms:  # else `.` would keep it silently
-        raise InputError(
-            f"There is no term {quoted(node)} to remove.{suggestion(node.value, others)}"
-        )
     dropped = set(map(frozenset, new))
-    return [term for term in terms if frozenset(term) not in dropped]
+    kept = [term for term in terms if frozenset(term) not in dropped]
+    factors = {factor for term in terms for factor in term}
+    strangers = [factor for term in new for factor in term if factor not in factors]
+    if node == _ONE:
+        if scope.in_brackets and kept == terms:
+            scope.ignored.append("To leave out the intercept, put `0 +` or `- 1` outside brackets.")
+    elif strangers or kept == terms:
+        scope.ignored.append(_not_there(strangers[0] if strangers else node, factors))
+    return kept
+
+
+def _not_there(node: Node, factors: Collection[Node]) -> str:
+    if _is_offset(node) and len(node.parts) == 1:
+        return f"An offset cannot be subtracted. Write + offset(-({node.parts[0]}))."
+    return (
+        f"There is no term {quoted(node)} to remove.{suggestion(str(node), map(str, factors))} "
+        "Among terms, - removes one that came before it; for a difference, write I(a - b)."
+    )
 
 
 def _cross(left: list[Term], right: list[Term]) -> list[Term]:
     return _distinct(a + b for a in left for b in right)
 
 
-def _expand(node: Node, others: Sequence[str]) -> list[Term]:
+def _expand(node: Node, scope: _Scope) -> list[Term]:
     if node == _ONE:
         return [()]
     if node == DOT:
-        return [(Node("name", name),) for name in others]
+        return [(Node("name", name),) for name in scope.others]
     if node.kind in ("name", "call"):
         return [(node,)]
     if node.kind == "group":
-        return _add([], node.parts[0], others)
+        return _add([], node.parts[0], replace(scope, in_brackets=True))
     if node.kind != "chain" or node.operators[0] not in ("*", "/", ":", "^"):
         raise InputError(
             f"{quoted(node)} is not a term. For arithmetic write I({node}), and put a column's "
             "name in backticks if it is a number or has signs in it."
         )
-    terms = _expand(node.parts[0], others)
+    terms = _expand(node.parts[0], scope)
     if node.operators == ("^",):
         return _power(terms, node)
     for operator, part in node.steps():
         if part.kind == "number":
             raise InputError(f"{quoted(node)} is not a term. For arithmetic, write I({node}).")
-        right = _expand(part, others)
+        right = _expand(part, scope)
         if operator == ":":
             terms = _cross(terms, right)
         elif operator == "*":
@@ -149,6 +179,20 @@ def _power(base: list[Term], node: Node) -> list[Term]:
     return terms
 
 
+def _subsets(factors: Sequence[Node]) -> Iterator[tuple[Node, ...]]:
+    check_terms(2 ** len(factors))
+    return (each for size in range(len(factors) + 1) for each in combinations(factors, size))
+
+
+def spanned(terms: Sequence[Term], categories: Collection[Node]) -> set[frozenset[Node]]:
+    """The pieces that `code_categories` describes. The same pieces make the same model."""
+    return {
+        frozenset(term).difference(subset)
+        for term in terms
+        for subset in _subsets([factor for factor in term if factor in categories])
+    }
+
+
 def code_categories(terms: Sequence[Term], categories: Collection[Node]) -> list[dict[Node, bool]]:
     """Blocks of columns that span the terms with none redundant.
 
@@ -157,15 +201,14 @@ def code_categories(terms: Sequence[Term], categories: Collection[Node]) -> list
     gave are skipped, and two that differ by one category join into one that keeps its first level.
     """
     blocks = []
-    spanned: set[frozenset[Node]] = set()
+    given: set[frozenset[Node]] = set()
     for term in terms:
         own = [factor for factor in term if factor in categories]
-        check_terms(2 ** len(own))
         numeric = {factor: True for factor in term if factor not in categories}
         pieces: list[dict[Node, bool]] = []
-        for subset in (s for size in range(len(own) + 1) for s in combinations(own, size)):
-            if (key := frozenset((*numeric, *subset))) not in spanned:
-                spanned.add(key)
+        for subset in _subsets(own):
+            if (key := frozenset((*numeric, *subset))) not in given:
+                given.add(key)
                 pieces.append(numeric | dict.fromkeys(subset, False))
         while _join_two(pieces):
             pass

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesjax.tables.formula.values import Values
-from bayesjax.tables.limits import check_terms
+from bayesjax.tables.limits import MAX_TERMS
 
 Learnt = dict[str, Any]
+# Past this, rounding swamps a polynomial's terms, and a spline's take minutes to work out.
+MAX_DEGREE = 30
 
 
 def _date(text: str) -> float:
@@ -43,10 +45,16 @@ class Transform(NamedTuple):
     apply: Callable[..., np.ndarray]  # (values, **learnt) to one column or several
 
 
-def _whole(name: str, value: float, least: int) -> int:
-    if value != int(value) or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}")
-    check_terms(int(value))
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, str | list) and np.ndim(value) == 0
+
+
+def _whole(name: str, value: Any, least: int, most: int = MAX_TERMS) -> int:
+    if not _is_number(value) or not least <= value <= most or value % 1:
+        raise ValueError(
+            f"{name} must be a whole number, such as {name}={max(least, 3)}: the least is {least}, "
+            f"and the limit is {most:,}"
+        )
     return int(value)
 
 
@@ -68,7 +76,7 @@ def _standardise(x: np.ndarray, mean: float, sd: float) -> np.ndarray:
 
 def _learn_poly(x: Values, degree: float = 1) -> Learnt:
     """The three-term recurrence of the polynomials that are orthonormal over the rows."""
-    order = _whole("degree", degree, 1)
+    order = _whole("degree", degree, 1, MAX_DEGREE)
     if len(np.unique(np.concatenate(x.map(lambda block: np.unique(block)[: order + 1])))) <= order:
         raise ValueError("the degree must be less than the number of distinct values")
     shifts: list[float] = []
@@ -91,10 +99,18 @@ def _poly(x: np.ndarray, shifts: list[float], norms: list[float]) -> np.ndarray:
     return np.column_stack(_orthonormal(x, shifts, norms)[1:])
 
 
-def _knots(x: Values, inner: int, given: Sequence[float] | None) -> list[float]:
-    """The ends of the data, and between them the given knots or evenly spaced quantiles."""
+def _knots(x: Values, df: float | None, given: Sequence[float] | None, least: int) -> list[float]:
+    """The ends of the data, and between them the given knots or evenly spaced quantiles.
+
+    The spline has `least` terms, and one more for each inner knot.
+    """
+    inner = 0 if df is None else _whole("df", df, least) - least
     if given is None:
         knots = x.quantiles(np.linspace(0, 1, inner + 2))
+    elif not isinstance(given, list) or not all(map(_is_number, given)):
+        raise ValueError("knots must be a list of numbers, such as knots=[10, 20]")
+    elif df is not None and inner != len(given):
+        raise ValueError(f"these knots make df={least + len(given)}; give either df or knots")
     else:
         knots = np.array([x.range[0], *sorted(given), x.range[1]])
     if (np.diff(knots) <= 0).any():
@@ -105,9 +121,8 @@ def _knots(x: Values, inner: int, given: Sequence[float] | None) -> list[float]:
 def _learn_bs(
     x: Values, df: float | None = None, knots: Sequence[float] | None = None, degree: float = 3
 ) -> Learnt:
-    order = _whole("degree", degree, 1)
-    inner = 0 if df is None else _whole("df", df, order) - order
-    return {"knots": _knots(x, inner, knots), "degree": order}
+    order = _whole("degree", degree, 1, MAX_DEGREE)
+    return {"knots": _knots(x, df, knots, order), "degree": order}
 
 
 def _bs(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
@@ -117,8 +132,8 @@ def _bs(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
     return BSpline(padded, np.eye(len(padded) - degree - 1)[:, 1:], degree)(x)
 
 
-def _learn_ns(x: Values, df: float = 1, knots: Sequence[float] | None = None) -> Learnt:
-    return {"knots": _knots(x, _whole("df", df, 1) - 1, knots)}
+def _learn_ns(x: Values, df: float | None = None, knots: Sequence[float] | None = None) -> Learnt:
+    return {"knots": _knots(x, df, knots, 1)}
 
 
 def _ns(x: np.ndarray, knots: list[float]) -> np.ndarray:

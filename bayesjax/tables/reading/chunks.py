@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from bayesjax.tables.errors import InputError, quoted
-from bayesjax.tables.reading.files import file_parts
+from bayesjax.tables.reading.files import file_parts, readable_files
 from bayesjax.tables.reading.frames import from_frame
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import EVERY_COLUMN, Source, chunk_rows
@@ -23,9 +23,9 @@ def whole_table(data: Any, wanted: Sequence[str], options: ReadOptions) -> Sourc
     if isinstance(data, Source):
         return data
     if not is_path(data):
-        return from_frame(data)
-    with file_parts(data, wanted, options) as parts:
-        return joined(list(chain.from_iterable(parts)))
+        return from_frame(data, wanted)
+    with readable_files(data) as files:
+        return joined(list(chain.from_iterable(file_parts(files, wanted, options))))
 
 
 def chunks(sources: Iterable[Source], wanted: Sequence[str]) -> Iterator[Source]:
@@ -76,7 +76,7 @@ def joined(sources: Sequence[Source]) -> Source:
         first,
         fetch=fetch,
         rows=sum(source.rows for source in sources),
-        decimal_commas=any(source.decimal_commas for source in sources),
+        marks=frozenset().union(*(source.marks for source in sources)),
         notes=list(dict.fromkeys(note for source in sources for note in source.notes)),
         origins=[origin for source in sources for origin in source.origins],
     )

@@ -1,6 +1,7 @@
 """A table's columns as numbers or as labels, whichever the formula asks for."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -11,8 +12,10 @@ import pyarrow.compute as pc
 from bayesjax.tables.errors import InputError, option, quoted
 from bayesjax.tables.reading.chunks import whole_table
 from bayesjax.tables.reading.dates import days_of
+from bayesjax.tables.reading.frames import without_extension
+from bayesjax.tables.reading.keys import ISO_DATE, is_moment, spelt_as
 from bayesjax.tables.reading.labels import Labels, as_text, encode, is_text
-from bayesjax.tables.reading.numbers import parse_numbers
+from bayesjax.tables.reading.numbers import matches, parse_numbers
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import EVERY_COLUMN
 from bayesjax.tables.reading.spellings import composed, refuse_look_alikes, usual_spellings
@@ -63,7 +66,13 @@ class Columns:
         if is_text(kind):
             found = "number" if self._plain_numbers(name) is not None else self._text(name).kind
             return "number" if found == "truth" else found
-        return "date" if pa.types.is_date(kind) or pa.types.is_timestamp(kind) else "number"
+        return "date" if is_moment(kind) else "number"
+
+    def is_truth(self, name: str) -> bool:
+        kind = self._raw(name).type
+        if is_text(kind) and self._plain_numbers(name) is None:
+            return self._text(name).kind == "truth"
+        return pa.types.is_boolean(kind)
 
     def is_numeric_text(self, name: str) -> bool:
         """Whether someone chose a text type for numbers, which may be to mark a category."""
@@ -95,6 +104,8 @@ class Columns:
         if not self.source.typed:
             labels = labels.renamed(composed(labels.values))
             self._note_na(name, labels)
+        if name in self._spellings:
+            labels = self._as_known(name, labels, self._spellings[name])
         similar = self.options.on_similar(self.source.typed)
         if is_text(labels.values.type) and similar != "keep":
             usual = usual_spellings(labels.values, labels.counts(), self._spellings.get(name))
@@ -110,11 +121,24 @@ class Columns:
             return None
         return pa.chunked_array(column).combine_chunks().dictionary
 
+    def _as_known(self, name: str, labels: Labels, known: pa.Array) -> Labels:
+        """With the values that the fit has under another type written as it has them."""
+        values = labels.values
+        local_dates = is_moment(known.type) and is_text(values.type) and self.kind(name) == "date"
+        if local_dates and not matches(values, ISO_DATE).all():
+            seconds = np.round(self.numbers(name) * 86_400)
+            labels = encode(pa.array(seconds.astype("datetime64[s]"), from_pandas=True))
+        try:
+            return labels.renamed(spelt_as(known, labels.values, self.options.similar))
+        except InputError as error:
+            raise InputError(f"Column {quoted(name)}: {error}") from None
+
     @_once
     def _raw(self, name: str) -> pa.Array | pa.ChunkedArray:
-        column = self.source.fetch(self.source.position(name))
+        column = without_extension(self.source.fetch(self.source.position(name)))
         kind = column.type
-        if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
+        binary = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+        if pa.types.is_nested(kind) or binary or pa.types.is_fixed_size_binary(kind):
             raise InputError(
                 f"Column {quoted(name)} holds {kind}. Use numbers, text, dates or true and false."
             )
@@ -129,14 +153,19 @@ class Columns:
 
     @_once
     def _text(self, name: str) -> TextColumn:
-        return TextColumn(name, self._cells(name), self.options, self.source.decimal_commas)
+        return TextColumn(name, self._cells(name), self.options, self.source.marks)
 
     @_once
     def _plain_numbers(self, name: str) -> np.ndarray | None:
         """The quick way for text that a program wrote, or None if it needs a closer look."""
         column = self._raw(name)
-        if self.options.decimal == "," or self.source.decimal_commas or not is_text(column.type):
+        if self.options.decimal == "," or not is_text(column.type):
             return None
+        if "," in self.source.marks and pc.any(pc.match_substring(column, ".")).as_py():
+            return None
+        if self.options.missing is None:
+            with suppress(pa.ArrowInvalid):  # with no gaps, which is quicker still
+                return column.cast(pa.float64()).to_numpy(zero_copy_only=False)
         blank = pc.is_in(column, pa.array([*self.options.missing_words, "NA"]))
         try:
             values = pc.if_else(blank, None, column).cast(pa.float64())

@@ -1,25 +1,35 @@
 """CSV and its relatives, plain or compressed, as a grid of text whose first row is the header."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
-import re
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from bayesjax.tables.errors import InputError, listed, option, quoted
-from bayesjax.tables.reading.grid import HEAD_ROWS, header_row
+from bayesjax.tables.reading.dialect import ALIGNED, Dialect, fields, find_dialect
+from bayesjax.tables.reading.grid import HEAD_ROWS, Grid
 from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.tables.reading.paths import File
 from bayesjax.tables.reading.source import chunk_rows
 
+# DuckDB is the quicker for each cell, but takes a fifth of a millisecond to set up each column.
+_WIDE = 500
+_BATCH_CELLS = 2**18  # held as Python's strings at one time
+_REMEDY = (
+    "Put quotes round any value that holds the separator, give every column a heading, and remove "
+    "any notes under the table. If the fields were split in the wrong places, pass "
+    f"{option('separator', ';')}."
+)
 _FAULTS = {
     "MISSING COLUMNS": "has fewer fields than the header",
     "TOO MANY COLUMNS": "has more fields than the header",
@@ -31,35 +41,73 @@ _FIRST_REJECT = r"""
 """
 
 
-def read_delimited(
-    file: Path, name: str, wanted: Sequence[str], options: ReadOptions
-) -> Iterator[pa.Table]:
+def read_delimited(file: File, wanted: Sequence[str], options: ReadOptions) -> Iterator[Grid]:
     """Grids of a bounded size, of which the first starts with the header."""
+    name = file.name
     # DuckDB reads a plain UTF-8 copy, so it never takes the name for a pattern or an address.
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table.csv")
         with (
-            _open_text(file, options.encoding) as text,
+            open_text(file.path, options.encoding) as text,
             copy.open("w", encoding="utf-8", newline="\n") as plain,
         ):
             head = list(islice(text, HEAD_ROWS))
             if not "".join(head).strip():
                 raise InputError(f"{name} is empty.")
-            above = header_row([re.split(r'[,;\t|"\n]', line) for line in head], wanted)
-            if above and head[above].count('"') % 2 and head[above - 1].count('"') % 2:
-                above -= 1  # a name in the header runs over two lines
-            plain.writelines(head[above:])
+            dialect = find_dialect(head, wanted, options.separator)
+            plain.write(f'""{dialect.separator}' * dialect.row_names)
+            rest = iter(head[dialect.above :])
+            header = 2 if head[dialect.above].count('"') % 2 else 1  # a name over two lines
+            plain.writelines(islice(rest, header))
+            old = max(file.known_lines - dialect.above - header, 0)
+            next(islice(chain(rest, text), old, old), None)
+            dialect = dialect._replace(above=dialect.above + old)
+            plain.writelines(rest)
             shutil.copyfileobj(text, plain, 1 << 20)
-        yield from _split(copy, name, above, options.separator)
+        if dialect.separator in (" ", ALIGNED) or dialect.width > _WIDE:
+            yield from _split_by_rows(copy, name, dialect)
+        else:
+            separator = dialect.separator if dialect.row_names else options.separator
+            yield from _split(copy, name, dialect.above, separator)
 
 
-def _split(copy: Path, name: str, above: int, separator: str | None) -> Iterator[pa.Table]:
+def _bad_line(number: int, text: str, name: str, fault: str) -> InputError:
+    return InputError(f"Line {number:,}, {quoted(text.strip())}, in {name} {fault}. {_REMEDY}")
+
+
+def _split_by_rows(copy: Path, name: str, dialect: Dialect) -> Iterator[Grid]:
+    width = 0
+    cells: list[str] = []
+    batches: list[pa.Array] = []
+    with copy.open(encoding="utf-8", newline="") as lines:
+        reader = fields(lines, dialect.separator, strict=True)
+        try:
+            for row in reader:
+                width = width or len(row)
+                if len(row) == width:
+                    cells += row
+                elif "".join(row).strip():
+                    fault = _FAULTS["MISSING COLUMNS" if len(row) < width else "TOO MANY COLUMNS"]
+                    line = reader.line_num + dialect.above
+                    raise _bad_line(line, dialect.separator.join(row), name, fault)
+                if cells and len(cells) >= min(_BATCH_CELLS, width * chunk_rows(width)):
+                    batches.append(pa.array(cells, pa.large_string()))
+                    cells = []
+                    if sum(map(len, batches)) >= width * chunk_rows(width):
+                        yield Grid.of_rows(pa.concat_arrays(batches), width)
+                        batches = []
+        except csv.Error as error:
+            raise InputError(
+                f"Cannot read {name}: look for a quote that is not closed, on or before line "
+                f"{reader.line_num + dialect.above:,}. {_REMEDY}"
+            ) from error
+    if cells or batches:
+        yield Grid.of_rows(pa.concat_arrays([*batches, pa.array(cells, pa.large_string())]), width)
+
+
+def _split(copy: Path, name: str, above: int, separator: str | None) -> Iterator[Grid]:
     import duckdb
 
-    remedy = (
-        "Put quotes round any value that holds the separator, and remove any notes under the "
-        f"table. If the fields were split in the wrong places, pass {option('separator', ';')}."
-    )
     try:
         with duckdb.connect() as database:
             database.execute("SET enable_progress_bar = false")
@@ -80,20 +128,17 @@ def _split(copy: Path, name: str, above: int, separator: str | None) -> Iterator
             for batch in reader:
                 if last is not None:
                     yield last
-                last = pa.Table.from_batches([batch])
+                last = Grid.of_columns(batch.columns)
             rejects = database.sql(_FIRST_REJECT).fetchall()
     except (duckdb.Error, OSError, pa.ArrowException) as error:
         cause = " ".join(str(error).replace(str(copy), name).splitlines()[:2])
         raise InputError(
-            f"Cannot read {name} as a table. Look for a quote that is not closed. {remedy} "
+            f"Cannot read {name} as a table. Look for a quote that is not closed. {_REMEDY} "
             f"The reader said: {cause[:200]}"
         ) from error
     if rejects:
         line, text, fault, message = rejects[0]
-        raise InputError(
-            f"Line {line + above:,}, {quoted(text.strip())}, in {name} "
-            f"{_FAULTS.get(fault) or f'cannot be read ({message})'}. {remedy}"
-        )
+        raise _bad_line(line + above, text, name, _FAULTS.get(fault, f"cannot be read ({message})"))
     if last is not None:
         yield last
 
@@ -115,7 +160,7 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def _open_text(file: Path, encoding: str) -> io.TextIOWrapper:
+def open_text(file: Path, encoding: str) -> io.TextIOWrapper:
     raw = _OPENERS.get(file.suffix.lower(), lambda file: file.open("rb"))(file)
     try:
         return io.TextIOWrapper(raw, encoding)

@@ -2,23 +2,77 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesjax.tables.errors import InputError, quoted
-from bayesjax.tables.reading.numbers import DECIMAL_COMMA, matches, parse_numbers
+from bayesjax.tables.reading.numbers import NO_NUMBER, nearly_numbers, parse_numbers, shows_mark
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import Source, loose
 
 HEAD_ROWS = 100
+# How many of a grid's first cells are searched for decimal marks.
+_SAMPLE_CELLS = 50_000
 _TOTAL = re.compile(
     r"(grand |sub)?totals?\b|sum\b|summe|gesamt|totaal|totale|итого|合计|合計|总计", re.IGNORECASE
 )
 # A total is of the values before they were rounded for display.
 _TOTAL_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Text in one array, column after column, so that no step costs a call for each column.
+
+    Only the rows from `start` up to `stop` count.
+    """
+
+    cells: pa.Array
+    width: int
+    start: int
+    stop: int
+
+    @staticmethod
+    def of_columns(columns: Sequence[pa.Array]) -> "Grid":
+        cells = pa.concat_arrays([column.cast(pa.large_string()) for column in columns])
+        return Grid(cells, len(columns), 0, len(columns[0]))
+
+    @staticmethod
+    def of_rows(cells: pa.Array, width: int) -> "Grid":
+        order = np.arange(len(cells)).reshape(-1, width).T
+        return Grid(cells.take(order.ravel()), width, 0, order.shape[1])
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    def column(self, position: int) -> pa.Array:
+        return self.cells.slice(position * (len(self.cells) // self.width) + self.start, self.rows)
+
+    def take(self, rows: Sequence[int]) -> pa.Array:
+        """These rows' cells, column after column."""
+        tops = np.arange(self.width) * (len(self.cells) // self.width) + self.start
+        return self.cells.take(np.add.outer(tops, np.array(rows, int)).ravel())
+
+    def tidied(self) -> "Grid":
+        """With no spaces round values, and no empty rows."""
+        cells = pc.utf8_trim_whitespace(self.cells).fill_null("")
+        filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False)
+        filled = filled.reshape(self.width, -1).any(axis=0)
+        cells = cells if filled.all() else cells.filter(np.tile(filled, self.width))
+        return Grid(cells, self.width, 0, int(filled.sum()))
+
+    def marks(self) -> set[str]:
+        """The decimal marks that columns of numbers show in the first rows."""
+        cells = self.take(range(min(self.rows, max(_SAMPLE_CELLS // self.width, 2))))
+        blank = pc.is_in(pc.utf8_lower(cells), pa.array(["", *NO_NUMBER]))
+        numbers = nearly_numbers(cells) | blank.to_numpy(zero_copy_only=False)
+        shown = {mark: shows_mark(cells, mark) for mark in ".,"}
+        numeric = (numbers | shown["."] | shown[","]).reshape(self.width, -1).all(axis=1)
+        return {mark for mark in shown if shown[mark].reshape(self.width, -1)[numeric].any()}
 
 
 def header_row(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
@@ -34,53 +88,50 @@ def header_row(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
 
 
 def from_grids(
-    grids: Iterable[pa.Table], options: ReadOptions, notes: Sequence[str] = ()
+    grids: Iterable[Grid], options: ReadOptions, notes: Sequence[str] = ()
 ) -> Iterator[Source]:
     """The table in grids of text, of which the first starts with its header."""
     names: list[str] = []
-    held: pa.Table | None = None
-    commas, alone = False, True
+    held: Grid | None = None
+    alone, marks = True, frozenset[str]()
 
-    def source(body: pa.Table) -> Source:
-        return Source(
-            names, body.column, body.num_rows, typed=False, decimal_commas=commas, notes=notes
-        )
+    def source(body: Grid) -> Source:
+        return Source(names, body.column, body.rows, typed=False, marks=marks, notes=notes)
 
-    for grid in grids:
-        cells = [pc.utf8_trim_whitespace(column).fill_null("") for column in grid.columns]
-        body = pa.table(cells, names=grid.column_names)
+    for body in map(Grid.tidied, grids):
+        if not body.rows:
+            continue
         if not names:
-            names, body = [column[0].as_py() for column in cells], body.slice(1)
-        filled = reduce(pc.or_, (pc.not_equal(column, "") for column in body.columns))
-        body = body if pc.all(filled).as_py() else body.filter(filled)
-        commas = commas or any(matches(c[:HEAD_ROWS], DECIMAL_COMMA).any() for c in body.columns)
-        if held is not None and held.num_rows and body.num_rows:
+            names, body = body.take([0]).to_pylist(), replace(body, start=1)
+        marks |= body.marks()
+        if held is not None and held.rows:
             yield source(held)
             alone = False
-        held = body if held is None or body.num_rows else held
+        held = body
     if held is None:
         raise InputError("The table has no header.")
-    if label := _total_label(held, options, alone):
-        held = held.slice(0, held.num_rows - 1)
+    if label := _total_label(held, options.decimal or ("," if marks == {","} else "."), alone):
+        held = replace(held, stop=held.stop - 1)
         notes = [*notes, f"Left out the last row, {quoted(label)}: it adds up the rows above it."]
     yield source(held)
 
 
-def _total_label(body: pa.Table, options: ReadOptions, whole: bool) -> str | None:
+def _total_label(body: Grid, decimal: str, whole: bool) -> str | None:
     """The last row's label, if it says that the row is a total and a column bears that out."""
-    if body.num_rows < (3 if whole else 1):
+    if body.rows < (3 if whole else 1):
         return None
-    last = [column[-1].as_py() for column in body.columns]
+    last = body.take([body.rows - 1]).to_pylist()
     label = next(cell for cell in last if cell)
-    if not _TOTAL.match(label) or pc.index(body[last.index(label)][:-1], label).as_py() >= 0:
+    above = body.column(last.index(label))[:-1]
+    if not _TOTAL.match(label) or pc.index(above, label).as_py() >= 0:
         return None
     if not whole:
         raise InputError(
             f"The last row, {quoted(label)}, looks like a total, and the file is too large to "
             "check that. Remove the row, or move it up if it is data."
         )
-    for column in body.columns:
-        values = parse_numbers(column, options.decimal or ".")
+    for column in map(body.column, range(body.width)):
+        values = parse_numbers(column, decimal)
         total = values[-1]
         if total and np.isclose(np.nansum(values[:-1]), total, rtol=_TOTAL_TOLERANCE, atol=0):
             return label

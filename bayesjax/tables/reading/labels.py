@@ -61,7 +61,9 @@ def encode(column: pa.Array | pa.ChunkedArray) -> Labels:
     declared = pa.types.is_dictionary(column.type)
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
-        column = pc.if_else(pc.is_nan(column), None, pc.add(column, 0.0))  # -0.0 is 0.0
+        column = pc.if_else(
+            pc.is_nan(column), None, pc.add(column, pa.scalar(0.0, column.type))
+        )  # no -0.0
     elif pa.types.is_null(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
     coded = column if declared else pc.dictionary_encode(column)
@@ -89,6 +91,11 @@ def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(values.type):
         text = values.cast(pa.timestamp(values.type.unit)).cast(pa.large_string())
         return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
+    if pa.types.is_floating(values.type):  # Arrow would write 10000000001 with an exponent
+        wide = values.cast(pa.float64())
+        whole = pc.and_(pc.equal(wide, pc.floor(wide)), pc.less(pc.abs(wide), 2.0**53))
+        digits = pc.if_else(whole, wide, None).cast(pa.int64()).cast(pa.large_string())
+        return pc.coalesce(digits, values.cast(pa.large_string()))
     if pa.types.is_duration(values.type):
         values = values.cast(pa.duration("ns"))
     return values.cast(pa.large_string())

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-DECIMAL_COMMA = r"^[-+]?[\d. ]*,(\d{1,2}|\d{4,})$"
+# Numbers in which the mark, here M, cannot be one for thousands, which is T.
+_DECIMAL = r"^[-+]?((0?|\d{4,}|[\dT' ]+[T' ]\d{3})M\d+|\d+M(\d{1,2}|\d{4,}|\d+[eE][-+]?\d+))$"
 # What programs and people write in a column of numbers where there is none. Lower case.
 NO_NUMBER = ("na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none", r"\n", ".", "-")
 _NEARLY_A_NUMBER = r"^[-+(<>~≈\p{Sc} ]*([A-Z]{3} )?[-+]?[.,]?\d[\d.,' ]*[^\d]{0,12}$"
@@ -41,10 +42,26 @@ def nearly_numbers(text: pa.Array) -> np.ndarray:
     return matches(text, _NEARLY_A_NUMBER)
 
 
-def two_readings(text: pa.Array, decimal_commas: bool) -> np.ndarray:
-    """Which texts, such as 1,234, have a mark whose meaning the rest do not settle."""
-    has_point = matches(text, r"\.")
-    if not has_point.any():
-        return matches(text, ",")
-    could_be_thousands = matches(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
-    return has_point & (decimal_commas and bool(could_be_thousands[has_point].all()))
+def shows_mark(text: pa.Array, mark: str) -> np.ndarray:
+    """Which texts have this as their decimal mark beyond doubt."""
+    other = "," if mark == "." else r"\."
+    return matches(text, _DECIMAL.replace("T", other).replace("M", f"[{mark}]"))
+
+
+def decimal_mark(text: pa.Array, marks: frozenset[str]) -> str | None:
+    """The mark that a column's values settle, or else the file's `marks`; None if neither do."""
+    has_comma, has_point = matches(text, ","), matches(text, r"\.")
+    if not has_comma.any() and "," not in marks:
+        return "."
+    by_point, by_comma = (~np.isnan(parse_numbers(text, mark)) for mark in ".,")
+    points, commas = np.sum(by_point & ~by_comma), np.sum(by_comma & ~by_point)
+    doubtful = by_point & by_comma & (has_comma | has_point)
+    if points or commas:
+        # A few slips such as 8,5 must not turn a column of numbers such as 1.234 into thousands.
+        at_risk = np.sum(doubtful & has_point)
+        if commas > points and at_risk and ("." in marks or commas < at_risk):
+            return "," if np.any(has_comma & has_point) else "."
+        return "," if commas > points else "."
+    if not doubtful.any():
+        return "."
+    return next(iter(marks)) if len(marks) == 1 else None

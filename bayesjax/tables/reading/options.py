@@ -1,10 +1,11 @@
 """The options that settle what a file leaves open."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from inspect import signature
 from typing import Any
 
-from bayesjax.tables.errors import InputError
+from bayesjax.tables.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,14 @@ class ReadOptions:
         return ["", *map(str, self.missing or [])]
 
 
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    """The options from a call's spare keyword arguments."""
+def read_options(given: Mapping[str, Any], caller: Callable[..., Any] | None = None) -> ReadOptions:
+    """The options from the spare keyword arguments of a call to `caller`."""
     known = [field.name for field in fields(ReadOptions)]
-    for name in given.keys() - known:
-        raise TypeError(f"There is no argument {name!r}. Those for reading are {', '.join(known)}.")
+    for name in sorted(given.keys() - known):
+        own = list(signature(caller).parameters)[:-1] if caller else []
+        takes = f"The arguments are {', '.join(own)}" if own else "Besides the call's own arguments"
+        raise TypeError(
+            f"There is no argument {name!r}.{suggestion(name, [*own, *known])} "
+            f"{takes}, {'and ' * bool(own)}those for reading a file are {', '.join(known)}."
+        )
     return ReadOptions(**given)

@@ -40,7 +40,7 @@ class Source:
         fetch: gives the column at a position.
         library: "pandas", "polars" or "arrow": the kind of frame that results come back as.
         typed: whether the columns have types of their own, or are all text as someone typed it.
-        decimal_commas: whether any column holds numbers such as 12,5.
+        marks: the decimal marks that any column shows, as 12,5 does and 1,234 does not.
         index: the row labels of a pandas frame.
         index_names: its named levels, which can be fetched as if they followed the columns.
         notes: what the user should know about how the table was read.
@@ -52,7 +52,7 @@ class Source:
     rows: int
     library: str = "pandas"
     typed: bool = True
-    decimal_commas: bool = False
+    marks: frozenset[str] = frozenset()
     index: Any = None
     index_names: Sequence[str] = ()
     notes: Sequence[str] = ()

@@ -11,11 +11,11 @@ from bayesjax.tables.reading.dates import nearly_dates, parse_dates
 from bayesjax.tables.reading.labels import Labels
 from bayesjax.tables.reading.numbers import (
     NO_NUMBER,
+    decimal_mark,
     matches,
     nearly_numbers,
     parse_numbers,
     plain,
-    two_readings,
 )
 from bayesjax.tables.reading.options import ReadOptions
 
@@ -23,8 +23,10 @@ from bayesjax.tables.reading.options import ReadOptions
 class TextColumn:
     """Reads each distinct value once, and names the row of the first that does not fit."""
 
-    def __init__(self, name: str, cells: Labels, options: ReadOptions, commas: bool) -> None:
-        self._name, self._options, self._commas = name, options, commas
+    def __init__(
+        self, name: str, cells: Labels, options: ReadOptions, marks: frozenset[str]
+    ) -> None:
+        self._name, self._options, self._marks = name, options, marks
         text = plain(cells.values)
         blank = pc.is_in(pc.utf8_lower(text), pa.array(NO_NUMBER))
         self._cells = cells.renamed(pc.if_else(blank, None, text))
@@ -51,8 +53,12 @@ class TextColumn:
         return self._cells.spread(values, np.nan)
 
     @cached_property
+    def _decimal(self) -> str | None:
+        return self._options.decimal or decimal_mark(self._text, self._marks)
+
+    @cached_property
     def _as_numbers(self) -> np.ndarray:
-        return parse_numbers(self._text, self._options.decimal or ".")
+        return parse_numbers(self._text, self._decimal or ".")
 
     @cached_property
     def _as_dates(self) -> list[tuple[str, np.ndarray]]:
@@ -66,7 +72,7 @@ class TextColumn:
         unread = np.isnan(self._as_numbers)
         if unread.any():
             where, value = self._locate(unread)
-            other = "." if self._options.decimal == "," else ","
+            other = "." if self._decimal == "," else ","
             if self.kind == "category":
                 test = f"I({self._name} == {quoted(value)})"
                 remedy = f"Numbers are needed here; for 1 and 0, write a test such as {test}."
@@ -83,13 +89,12 @@ class TextColumn:
                     f"If the column is a category, write C({self._name})."
                 )
             raise InputError(f"{where} is not a number. {remedy}")
-        if self._options.decimal is None:
-            unsettled = two_readings(self._text, self._commas)
-            if unsettled.any():
-                raise InputError(
-                    f"{self._locate(unsettled)[0]} has a mark that may be for decimals or for "
-                    f"thousands. Name the decimal mark: {option('decimal', '.')} or ','."
-                )
+        if self._decimal is None:
+            raise InputError(
+                f"{self._locate(matches(self._text, '[.,]'))[0]} has a mark that may be for "
+                f"decimals or for thousands. Name the decimal mark: "
+                f"{option('decimal', '.')} or ','."
+            )
         return self._as_numbers
 
     def _checked_dates(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,16 @@ from typing import Any
 import pyarrow as pa
 
 from bayesjax.tables.errors import InputError, listed, option, quoted
-from bayesjax.tables.reading.grid import HEAD_ROWS, from_grids, header_row
+from bayesjax.tables.reading.grid import HEAD_ROWS, Grid, from_grids, header_row
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import Source, loose
 
 
 def read_workbook(file: Path, wanted: Sequence[str], options: ReadOptions) -> Source:
     import openpyxl
+
+    if (suffix := file.suffix.lower()) in (".xls", ".ods"):
+        raise InputError(f"Cannot read {suffix} workbooks. Save {file.name} as .xlsx or CSV.")
 
     def text(cell: object) -> str:
         if isinstance(cell, float):
@@ -45,5 +49,6 @@ def read_workbook(file: Path, wanted: Sequence[str], options: ReadOptions) -> So
         other = next(each for each in names if each != name)
         notes = [f"Read sheet {quoted(name)}; for another, pass {option('sheet', other)}."]
     columns = list(map(pa.array, zip_longest(*rows[header_row(rows[:HEAD_ROWS], wanted) :])))
-    grid = pa.table(columns, names=list(map(str, range(len(columns)))))
-    return next(from_grids([grid], options, notes))
+    source = next(from_grids([Grid.of_columns(columns)], options, notes))
+    # Cells that hold numbers have just been written with this mark, whatever the text ones use.
+    return replace(source, marks=frozenset(options.decimal or "."))

@@ -1,15 +1,17 @@
 """Choose how a table is gone through: whole, in chunks here, or on a cluster."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from bayesjax.tables.errors import InputError
 from bayesjax.tables.reading.chunks import is_path
-from bayesjax.tables.reading.files import file_parts
+from bayesjax.tables.reading.contents import Fresh, fresh_files
+from bayesjax.tables.reading.files import file_parts, readable_files
 from bayesjax.tables.reading.frames import from_frame, is_dask
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import Source
@@ -21,25 +23,42 @@ CONNECT_SECONDS = 10
 
 @contextmanager
 def opened(
-    data: Any, wanted: Sequence[str], options: ReadOptions, scheduler: Any
-) -> Iterator[Source | Parts]:
+    data: Any,
+    wanted: Sequence[str],
+    options: ReadOptions,
+    scheduler: Any,
+    seen: Collection[str] | None,
+) -> Iterator[tuple[Source | Parts | None, Fresh]]:
+    """The table without the files that `fresh_files` leaves out, or None if that leaves none."""
     if scheduler is not None and (str(data) == "-" if is_path(data) else not is_dask(data)):
         raise InputError("A scheduler needs a Dask frame, or files that its workers can read.")
     with ExitStack() as stack:
-        if is_dask(data):
-            yield Cluster(frame_parts(data), wanted, _client(scheduler, stack))
-        elif not is_path(data):
-            yield from_frame(data)
-        elif scheduler is not None:
-            parts = stack.enter_context(file_parts(data, wanted, options))
-            yield Cluster(parts, wanted, _client(scheduler, stack))
+        client = _client(scheduler, stack) if scheduler is not None or is_dask(data) else None
+        if not is_path(data):
+            dask = is_dask(data)
+            frame = Cluster(frame_parts(data), wanted, client) if dask else from_frame(data, wanted)
+            yield frame, Fresh([], frozenset(), [])
+            return
+        files = stack.enter_context(readable_files(data))
+        each: Any = map if client is None else partial(_map_on, client)
+        fresh = fresh_files(files, wanted, options, seen, each)
+        parts = file_parts(fresh.files, wanted, options)
+        if not parts:
+            yield None, fresh
+        elif client is not None:
+            yield Cluster(parts, wanted, client), fresh
         else:
-            parts = stack.enter_context(file_parts(data, wanted, options))
             local = Local(parts, wanted, Path(stack.enter_context(tempfile.TemporaryDirectory())))
             first = list(islice(local.chunks(), 2))
             table = first[0] if len(first) == 1 else local
             del first
-            yield table
+            yield table, fresh
+
+
+def _map_on(client: Any, fn: Callable[[Any], Any], items: Sequence[Any]) -> Sequence[Any]:
+    import dask
+
+    return dask.compute(*(dask.delayed(partial(fn, item))() for item in items), scheduler=client)
 
 
 def _client(scheduler: Any, stack: ExitStack) -> Any:

@@ -15,9 +15,9 @@ from bayesjax.tables.errors import naming_rows
 from bayesjax.tables.formula import categories
 from bayesjax.tables.formula.evaluate import Evaluator, require_text, text_test
 from bayesjax.tables.formula.syntax import Node
-from bayesjax.tables.groups import of_one_type
 from bayesjax.tables.layout import Layout
 from bayesjax.tables.reading.columns import Columns
+from bayesjax.tables.reading.keys import of_one_type
 from bayesjax.tables.reading.labels import Labels, as_text, encode, is_text
 from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.reading.source import Source
@@ -92,6 +92,7 @@ def survey(layout: Layout, table: Parts, options: ReadOptions) -> Reader:
         for expression in layout.nodes(response=True):
             for node in evaluator.transforms(expression):
                 evaluator.learn(node, table.values(partial(_subject, layout, options, node)))
+            evaluator.try_functions(expression)
 
     design, similar = layout.design, options.on_similar(head.typed)
     coded = [factor for factor in design.formula.factors if str(factor) in design.levels]
