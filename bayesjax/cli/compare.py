@@ -50,7 +50,8 @@ def compare(
         from bayesjax.report.comparison_page import comparison_page
 
         writing.check_out(out, data)
-        writing.check_report(report)
+        writing.check_report(report, data)
+        writing.check_apart(out, report)
         result = compare_table(
             formula,
             data,

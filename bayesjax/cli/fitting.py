@@ -1,5 +1,6 @@
 """The commands that make, use and extend a fit."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def fit(
     strict: o.Strict = False,
     checkpoint: o.Checkpoint = None,
     scheduler: o.Scheduler = None,
+    force: o.Force = False,
     **reading: Any,
 ) -> None:
     """Fit a regression for each group, and write a row for each group and term.
@@ -44,7 +46,8 @@ def fit(
         _check_level(level)
         writing.check_out(out, data)
         writing.check_save(save, data)
-        writing.check_report(report)
+        writing.check_report(report, data)
+        writing.check_apart(out, save, report)
         result = fit_table(
             formula,
             data,
@@ -58,10 +61,12 @@ def fit(
             key=seed,
             checkpoint=checkpoint,
             scheduler=scheduler,
+            force=force,
             **reading,
         )
         if save is not None:
-            result.save(save)
+            with _locked(save):
+                result.save(save)
         writing.write(result.summary_table(level), out, raw_text)
         if report is not None:
             from bayesjax.report.fit_page import MAX_ROWS, fit_page
@@ -108,12 +113,13 @@ def update(
     raw_text: o.RawText = False,
     strict: o.Strict = False,
     scheduler: o.Scheduler = None,
+    force: o.Force = False,
     **reading: Any,
 ) -> None:
     """Add the rows of DATA to a saved exact fit, which is replaced unless --save names another.
 
     It writes the new summary as `fit` does. After exit code 2 the saved fit is as it was; after 0
-    or 1 it has the new rows.
+    or 1 it has the new rows. Updates of one fit take turns, and none adds a file twice.
     """
     with reporting_problems():
         from bayesjax.cli import writing
@@ -121,18 +127,21 @@ def update(
         _check_level(level)
         writing.check_out(out, data, saved)
         writing.check_save(save, data)
-        old = _load(saved)
-        new = old.update(data, scheduler=scheduler, **reading)
+        writing.check_apart(out, save)
+        _require_saved(saved)
         target = Path(save or saved).expanduser()
-        if target.exists() and target.samefile(Path(saved).expanduser()):
-            _refuse_to_spoil(old, new)
-        # Last, so that a run which fails can be repeated without counting its rows twice.
-        try:
-            writing.write(new.summary_table(level), out, raw_text)
-        except BrokenPipeError:
+        with _locked(target):
+            old = _load(saved)
+            new = old.update(data, scheduler=scheduler, force=force, **reading)
+            if target.exists() and target.samefile(Path(saved).expanduser()):
+                _refuse_to_spoil(old, new)
+            # Last, so that a run which fails leaves the fit as it was.
+            try:
+                writing.write(new.summary_table(level), out, raw_text)
+            except BrokenPipeError:
+                new.save(target)
+                raise
             new.save(target)
-            raise
-        new.save(target)
     added = new.rows.read - new.rows.left_out - (old.rows.read - old.rows.left_out)
     groups = counted(len(new) - len(old), "group")
     say(f"Added {counted(added, 'row')} and {groups}; saved {target}.")
@@ -144,12 +153,22 @@ def _check_level(level: float) -> None:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
 
 
+def _locked(path: str | Path) -> AbstractContextManager[None]:
+    from bayesjax.storage.atomic import locked
+
+    return locked(path, lambda: say(f"Waiting for another command to finish with {path}."))
+
+
+def _require_saved(path: str) -> None:
+    if not Path(path).expanduser().is_file():
+        raise ValueError(f"There is no saved fit {path}. Make one with `bayesjax fit --save`.")
+
+
 def _load(path: str) -> Any:
     from bayesjax.storage.archive import load
     from bayesjax.tables.result import TableFit
 
-    if not Path(path).expanduser().is_file():
-        raise ValueError(f"There is no saved fit {path}. Make one with `bayesjax fit --save`.")
+    _require_saved(path)
     result = load(path)
     if not isinstance(result, TableFit):
         raise ValueError(f"{path} is a fit of arrays, with no formula. Open it with bj.load.")

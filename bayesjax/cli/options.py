@@ -16,7 +16,7 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="CSV or TSV (plain or compressed), Parquet, xlsx, a quoted glob, a Parquet folder, "
+        help="CSV or TSV (plain or compressed), Parquet, xlsx, a quoted glob, a folder, "
         "or - for stdin.",
     ),
 ]
@@ -60,6 +60,9 @@ RawText = Annotated[
     bool, typer.Option("--raw-text", help="In CSV, put no ' before text that starts with = + - @.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 unless every group is ok.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Count a file even if the fit already has its contents.")
+]
 Saved = Annotated[str, typer.Argument(metavar="FIT", help="A .bjx file that --save wrote.")]
 Save = Annotated[Text, _option("FIT", "Keep the fit in a .bjx file, for predict and update.")]
 SaveAs = Annotated[Text, _option("FIT", "Write the new fit here, and leave the old one as it is.")]

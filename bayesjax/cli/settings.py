@@ -6,6 +6,7 @@ The text is parsed as a Python expression but never run. Only the names listed h
 import ast
 from collections.abc import Callable
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import bayesjax
@@ -18,6 +19,8 @@ DISTRIBUTIONS = (
     *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform"),
     *("HalfNormal", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal"),
 )
+# The settings that have a value for each term. Every other one is a single value.
+_BY_TERM = {"Conjugate": ("mean", "precision"), "Independent": ("coef",)}
 
 
 def prior(text: str | None) -> Any:
@@ -49,7 +52,7 @@ def _read(flag: str, text: str, names: tuple[str, ...]) -> Any:
             f"Cannot read {flag} {quoted(text, 200)}. Write a name, or name(setting=value, ...), "
             'with quotes round any term that is not a plain word, as in {"log(x)": 1, "*": 0}.'
         ) from error
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{flag} {quoted(text, 200)}: {error}") from error
 
 
@@ -62,7 +65,33 @@ def _call(node: ast.Call, names: tuple[str, ...], find: Callable[[str], Any]) ->
             f"{quoted(typed)} is not one of {', '.join(known)}.{suggestion(typed, known)}"
         )
     keywords = {str(keyword.arg): _value(keyword.value) for keyword in node.keywords}
-    return find(name)(*map(_value, node.args), **keywords)
+    build, values = find(name), list(map(_value, node.args))
+    if names is not DISTRIBUTIONS:
+        _check_settings(name, build, values, keywords)
+    return build(*values, **keywords)
+
+
+def _check_settings(
+    name: str, build: Callable[..., Any], values: list[Any], keywords: dict[str, Any]
+) -> None:
+    parameters = signature(build).parameters
+    for key, value in [*zip(parameters, values, strict=False), *keywords.items()]:
+        if key not in parameters:
+            raise ValueError(
+                f"there is no setting {quoted(key)}.{suggestion(key, parameters)} "
+                f"The settings are {', '.join(parameters) or 'none'}."
+            )
+        default = parameters[key].default
+        if isinstance(default, bool):
+            wrong, example = not isinstance(value, bool), f"{key}=true or {key}=false"
+        else:
+            by_term = isinstance(value, dict) and key not in _BY_TERM.get(name, ())
+            is_number = isinstance(default, int | float)
+            wrong = by_term or (is_number and not isinstance(value, int | float))
+            sample = "half_normal(1)" if key in ("sigma", "dispersion") else 10
+            example = f"{key}={default if isinstance(default, int | float | str) else sample}"
+        if wrong:
+            raise ValueError(f"{key} takes one value for all the terms. Write it as {example}.")
 
 
 def _distribution(name: str) -> Callable[..., Any]:

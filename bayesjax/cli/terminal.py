@@ -63,6 +63,6 @@ def reporting_problems() -> Iterator[None]:
             yield
         except BrokenPipeError:
             raise  # the reader has all it wants, as `head` does; Typer ends quietly
-        except (ValueError, OSError, MemoryError) as error:
+        except (ValueError, TypeError, OSError, MemoryError) as error:
             say(f"Error: {str(error) or 'out of memory'}")
             raise typer.Exit(2) from error

@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +14,9 @@ import pyarrow.csv
 
 from bayesjax.cli.terminal import say, show, show_table
 from bayesjax.storage.atomic import replacing, write_text
-from bayesjax.tables.errors import InputError, counted
-from bayesjax.tables.reading.files import reads
+from bayesjax.tables.errors import InputError, counted, listed
 from bayesjax.tables.reading.labels import is_text
+from bayesjax.tables.reading.paths import files_at, reads
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SHOWN_ROWS = 30
@@ -32,18 +33,48 @@ def check_destination(flag: str, path: str | None, suffixes: Sequence[str], *inp
         raise InputError(f"{flag} {path} must end in {' or '.join(suffixes)}.")
     if file.is_dir() or not os.access(file.parent, os.W_OK) or not file.parent.is_dir():
         raise InputError(f"Cannot write {path}: it must be a file in a folder that is writable.")
-    if any(reads(each, file) for each in inputs):
+    if any(_is_stream(sys.stdin, file) if each == "-" else reads(each, file) for each in inputs):
         raise InputError(
             f"{flag} {path} would overwrite the data, or join it. Choose another name."
         )
 
 
+def _status(stream: Any) -> os.stat_result | None:
+    """Of the ordinary file that a stream was redirected to or from, if it was."""
+    try:
+        status = os.fstat(stream.fileno())
+    except (OSError, AttributeError):
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _is_stream(stream: Any, file: Path) -> bool:
+    status = _status(stream)
+    return status is not None and file.exists() and os.path.samestat(status, file.stat())
+
+
 def check_out(path: str | None, *inputs: str) -> None:
     check_destination("--out", path, (*_SEPARATORS, ".parquet"), *inputs)
+    if path in (None, "-") and (sink := _status(sys.stdout)):
+        for each in inputs:
+            sources = (
+                [_status(sys.stdin)]
+                if each == "-"
+                else [f.path.stat() for f in files_at(each) if f.path.exists()]
+            )
+            if any(source and os.path.samestat(source, sink) for source in sources):
+                raise InputError(f"Standard output goes into the input, {each}. Send it elsewhere.")
 
 
-def check_report(path: str | None) -> None:
-    check_destination("--report", path, (".html", ".htm"))
+def check_report(path: str | None, *inputs: str) -> None:
+    check_destination("--report", path, (".html", ".htm"), *inputs)
+
+
+def check_apart(*outputs: str | None) -> None:
+    """Outputs differ in their suffixes, but may be links to one file."""
+    named = [path for path in outputs if path not in (None, "-")]
+    if len({Path(str(path)).expanduser().resolve() for path in named}) < len(named):
+        raise InputError(f"Two of {listed(named)} are the same file. Choose another name.")
 
 
 def check_save(path: str | None, *inputs: str) -> None:
