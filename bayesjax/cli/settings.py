@@ -6,7 +6,7 @@ The text is parsed as a Python expression but never run. Only the names listed h
 import ast
 from collections.abc import Callable
 from dataclasses import replace
-from inspect import signature
+from inspect import Signature, signature
 from typing import Any
 
 import bayesjax
@@ -21,6 +21,8 @@ DISTRIBUTIONS = (
 )
 # The settings that have a value for each term. Every other one is a single value.
 _BY_TERM = {"Conjugate": ("mean", "precision"), "Independent": ("coef",)}
+# What a setting may be, by the type of its default.
+_KINDS: dict[type, Any] = {bool: bool, int: int, float: int | float}
 
 
 def prior(text: str | None) -> Any:
@@ -66,8 +68,7 @@ def _call(node: ast.Call, names: tuple[str, ...], find: Callable[[str], Any]) ->
         )
     keywords = {str(keyword.arg): _value(keyword.value) for keyword in node.keywords}
     build, values = find(name), list(map(_value, node.args))
-    if names is not DISTRIBUTIONS:
-        _check_settings(name, build, values, keywords)
+    _check_settings(name, build, values, keywords)
     return build(*values, **keywords)
 
 
@@ -75,23 +76,28 @@ def _check_settings(
     name: str, build: Callable[..., Any], values: list[Any], keywords: dict[str, Any]
 ) -> None:
     parameters = signature(build).parameters
-    for key, value in [*zip(parameters, values, strict=False), *keywords.items()]:
+    given = dict(zip(parameters, values, strict=False)) | keywords
+    needed = [key for key, each in parameters.items() if each.default is each.empty]
+    for key, value in given.items():
         if key not in parameters:
             raise ValueError(
                 f"there is no setting {quoted(key)}.{suggestion(key, parameters)} "
                 f"The settings are {', '.join(parameters) or 'none'}."
             )
         default = parameters[key].default
-        if isinstance(default, bool):
-            wrong, example = not isinstance(value, bool), f"{key}=true or {key}=false"
-        else:
-            by_term = isinstance(value, dict) and key not in _BY_TERM.get(name, ())
-            is_number = isinstance(default, int | float)
-            wrong = by_term or (is_number and not isinstance(value, int | float))
+        kinds = _KINDS.get(type(default), object)
+        by_term = isinstance(value, dict) and key not in _BY_TERM.get(name, ())
+        if by_term or not isinstance(value, kinds):
             sample = "half_normal(1)" if key in ("sigma", "dispersion") else 10
-            example = f"{key}={default if isinstance(default, int | float | str) else sample}"
-        if wrong:
-            raise ValueError(f"{key} takes one value for all the terms. Write it as {example}.")
+            example = str(default).lower() if isinstance(default, int | float | str) else sample
+            what = "whole number" if kinds is int else "value" + " for all the terms" * by_term
+            remedy = f"true or {key}=false" if kinds is bool else example
+            raise ValueError(f"{key} takes one {what}. Write it as {key}={remedy}.")
+    if len(values) > len(parameters) or not given.keys() >= set(needed):
+        raise ValueError(
+            f"its settings are {', '.join(parameters) or 'none'}, and it needs "
+            f"{', '.join(f'{key}=...' for key in needed) or 'none'}."
+        )
 
 
 def _distribution(name: str) -> Callable[..., Any]:
@@ -102,6 +108,9 @@ def _distribution(name: str) -> Callable[..., Any]:
         floats = {key: float(value) for key, value in named.items()}
         return getattr(distributions, name)(*map(float, values), **floats, validate_args=True)
 
+    own = signature(getattr(distributions, name).__init__).parameters
+    numbers = [each for key, each in own.items() if key not in ("self", "validate_args")]
+    build.__signature__ = Signature(numbers)  # type: ignore[attr-defined]
     return build
 
 

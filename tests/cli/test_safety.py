@@ -109,6 +109,8 @@ def test_a_draft_is_made_in_the_file_s_own_folder_and_is_as_private(tmp_path):
         ("--prior", "pooled(coef=[x])", "coef=true or coef=false"),
         ("--method", "nuts(chains=2)", "Did you mean 'num_chains'"),
         ("--method", "nuts(num_chains=many)", "num_chains=4"),
+        ("--prior", "independent(normal(mu=0))", "The settings are loc, scale"),
+        ("--prior", "conjugate(mean=0)", "needs mean=..., precision=..."),
         ("--family", "student_t(df={x: 1})", "df=4"),
         ("--formula", "y ~ bs(x, degree=1500)", "degree must be"),
     ],

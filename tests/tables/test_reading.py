@@ -169,6 +169,7 @@ def mean_of(tmp_path):
     ("text", "mean"),
     [
         ("y;b\n1824,46;1\n0,54;2\n", 912.5),
+        ('"y"\n"1" 1,5\n"2" 2,5\n', 2),
         ("y;b\n1,500;1\n0,500;2\n", 1),
         ("y;b\n1,500;1\n1000,500;2\n", 501),
         ("y;b\n1,500;0,5\n2,500;2\n", 2),
@@ -190,6 +191,9 @@ def test_the_file_settles_its_decimal_mark(mean_of, text, mean):
         ("y;a;b\n1.500;0,5;0.5\n2.500;1;1\n", "has a mark"),
         ("y;b\n1.234;1\n2.345;2\n8,5;3\n", "'8,5' is not a number"),
         ("x,y\n1,2,5\n2,3,7\n", "more fields"),
+        ("g         y\nNew York  1\nBig Sur   2\n", "more fields"),
+        ("       g y\nNew York 1\n Big Sur 2\n", "more fields"),
+        ("t y\n2024-01-01 10:00 1\n2024-01-02 10:00 2\n", "more fields"),
         ("x y\n1 2\n2\n", "Line 3.*fewer fields"),
         ('x y\n1 2\n"2 3\n4 5\n', "quote that is not closed"),
     ],

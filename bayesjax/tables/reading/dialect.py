@@ -62,7 +62,8 @@ def find_dialect(head: Sequence[str], wanted: Sequence[str], separator: str | No
         header, *rows = _rows(head[line:], ALIGNED, 2)
         single = _single_spaced(head[line:])
         fits = single or all(len(row) - len(header) in (0, 1) for row in rows)
-        if separator or (fits and len(header) > 1 and named(header) >= max(found, width > 1)):
+        several = len(header) > 1 or (head[line].startswith('"') and list(map(len, rows)) == [2])
+        if separator or (fits and several and named(header) >= max(found, width > 1)):
             above, mark = line, " " if single else ALIGNED
             width = len(split(above, mark))
     return Dialect(above, mark, width, _has_row_names(head[above:], mark, width))
@@ -95,10 +96,15 @@ def _has_row_names(lines: Sequence[str], separator: str, width: int) -> bool:
     rows = _rows(lines, separator, 2 + _SAMPLE_CELLS // width)[1:]
     if not rows or any(len(row) != width + 1 for row in rows):
         return False
-    # A field too many may also come of a separator that ends each line, or of a decimal comma.
-    sample = "".join(lines[1 : len(rows) + 1])
-    return (
-        len({row[0] for row in rows}) == len(rows)
-        and any(row[-1].strip() for row in rows)
-        and (separator != "," or sample.startswith('"') or "." in sample)
-    )
+    if len({row[0] for row in rows}) < len(rows) or not any(row[-1].strip() for row in rows):
+        return False
+    # Without quotes, a field too many may also be half of a number, of a time or of two words.
+    body = [line.strip() for line in lines[1 : len(rows) + 1] if line.strip()]
+    if all(line.startswith('"') for line in body) and lines[0].startswith('"'):
+        return True
+    if separator == ",":
+        return any("." in line for line in body)
+    if separator == ALIGNED:
+        apart = any(re.match(r"\S+  ", line) for line in body)
+        return lines[0].startswith(" ") and (apart or all(row[0].isdigit() for row in rows))
+    return separator != " " or not all(re.match(r"\d+:\d\d", row[1]) for row in rows)

@@ -31,6 +31,7 @@ class RowGroups:
     """
 
     fragment: Any
+    ids: list[int]
     keys: dict[str, str | None]
     types: dict[str, list[pa.DataType]]
     columns: list[str]
@@ -38,7 +39,7 @@ class RowGroups:
     def __call__(self) -> Iterator[Source]:
         schema = self.fragment.physical_schema
         marked = pandas_categoricals(schema)
-        if not self.fragment.num_row_groups:
+        if not self.ids:
             yield self._source(
                 pa.RecordBatch.from_arrays([pa.nulls(0, t) for t in schema.types], schema=schema),
                 marked,
@@ -47,7 +48,7 @@ class RowGroups:
         # Arrow would otherwise hold every byte that it has read until the scan ends.
         scan = dataset.ParquetFragmentScanOptions(pre_buffer=False, use_buffered_stream=True)
         own = set(schema.names)
-        batches = self.fragment.to_batches(
+        batches = self.fragment.subset(row_group_ids=self.ids).to_batches(
             columns=[name for name in self.columns if name in own],
             batch_size=chunk_rows(len(self.columns)),
             batch_readahead=0,
@@ -144,7 +145,7 @@ def row_groups(
     columns = [name for name in types if EVERY_COLUMN in wanted or loose(name) in asked]
 
     def part(file: File, fragment: Any, ids: list[int]) -> RowGroups:
-        return RowGroups(fragment.subset(row_group_ids=ids), file.keys, types, columns)
+        return RowGroups(fragment, ids, file.keys, types, columns)
 
     for file, fragment in zip(files, fragments, strict=True):
         skipped = rows = 0
