@@ -16,6 +16,7 @@ from bayesjax.methods.approximate import Approximate
 from bayesjax.methods.mcmc import MCMC
 from bayesjax.model.program import Program, ProgramTarget, inspect_model, start_program
 from bayesjax.model.target import Affine
+from bayesjax.model.traced import one_matrix_at_a_time
 from bayesjax.numerics.arrays import (
     Array,
     as_numbers,
@@ -25,7 +26,7 @@ from bayesjax.numerics.arrays import (
     on_host,
     working_dtype,
 )
-from bayesjax.numerics.status import is_usable, warn_flagged
+from bayesjax.numerics.status import Status, is_usable, warn_flagged
 from bayesjax.posterior.approximations import Normal, Samples, normal_points
 from bayesjax.posterior.program import ModelPosterior
 
@@ -46,7 +47,7 @@ def fit_model(
 
     Every array in `data` has a leading axis over the problems. `shared` holds the arguments common
     to all: arrays, or hashable values such as sizes. A problem with no point of finite density
-    gets the status `no_mode`.
+    gets the status `invalid_data` if its input holds a NaN or an infinity, and else `no_mode`.
 
     >>> import numpyro, numpyro.distributions as dist
     >>> def coin(heads, tosses):
@@ -72,7 +73,7 @@ def fit_model(
     arrays = {
         name: as_numbers(value, f"shared[{name!r}]")
         for name, value in shared.items()
-        if isinstance(value, np.ndarray | jax.Array | list | float)
+        if isinstance(value, list | float) or _is_array(value)
     }
     constants = {name: value for name, value in shared.items() if name not in arrays}
 
@@ -84,17 +85,42 @@ def fit_model(
     own, arrays = cast((own, arrays), dtype)
     with nullcontext() if in_jax else on_host():
         one = {name: jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for name, a in own.items()}
-        program = inspect_model(model, one | arrays, constants)
+        program = inspect_model(model, one | arrays, constants, dtype)
     size = max(program.size, sum(math.prod(shape) for _, shape in program.reported))
     method.check_memory(batch[0], size, dtype)
-    outcome, _ = method.solve(start_program, (own, program), seed, batch, dtype, size, arrays)
+    prepare, on_sites = (
+        one_matrix_at_a_time(fn) if program.calls_lapack else fn
+        for fn in (start_program, _on_sites)
+    )
+    outcome, _ = method.solve(prepare, (own, program), seed, batch, dtype, size, arrays)
     samples = outcome.approximation
     if isinstance(samples, Normal):
         inputs = (samples, outcome.status, own, program)
         work = NORMAL_DRAWS * size
-        samples = map_problems(_on_sites, batch, *inputs, shared=(arrays,), dtype=dtype, work=work)
-    warn_flagged(outcome.status)
+        samples = map_problems(on_sites, batch, *inputs, shared=(arrays,), dtype=dtype, work=work)
+    if not is_traced(outcome.status, own, arrays) and np.any(np.asarray(outcome.status)):
+        warn_flagged(outcome.status, remedies=_remedies(own, arrays))
     return ModelPosterior(outcome.status, samples, outcome.diagnostics, method, program.reported)
+
+
+def _is_array(value: Any) -> bool:
+    """Of any library, such as a pandas Series. A NumPy scalar may be a size, so it is not one."""
+    return hasattr(value, "__array__") and not isinstance(value, np.generic | type)
+
+
+def _remedies(own: dict[str, Array], shared: dict[str, Array]) -> dict[Status, str]:
+    spoilt = " and ".join(
+        f"{argument}[{name!r}]"
+        for argument, arrays in (("data", own), ("shared", shared))
+        for name, array in arrays.items()
+        if not np.isfinite(array).all()
+    )
+    return {
+        Status.INVALID_DATA: f"there is a NaN or an infinity in {spoilt}; fill it in, and leave "
+        "missing observations out with numpyro.handlers.mask",
+        Status.NO_MODE: "no search found a peak of finite density; check that the data lie in the "
+        "model's support and that its priors are proper, or try another parametrisation",
+    }
 
 
 def _on_sites(normal: Normal, status: Array, data: dict, program: Program, shared: Any) -> Samples:

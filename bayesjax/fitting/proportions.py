@@ -44,5 +44,6 @@ def beta_binomial(
     valid = (a > 0) & (b > 0) & xp.isfinite(a + b)
     status = worst(status, verdict({Status.INVALID_PRIOR: ~valid}))
     stated = BetaMarginal(*(xp.where(valid, p, 1)[..., None] for p in (a, b)))
-    warn_flagged(status)
-    return BetaPosterior.of(status, successes, trials, stated, prior and LearntBeta())
+    post = BetaPosterior.of(status, successes, trials, stated, prior and LearntBeta())
+    warn_flagged(post.status)
+    return post

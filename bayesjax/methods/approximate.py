@@ -20,11 +20,14 @@ from bayesjax.engine.ragged import assemble
 from bayesjax.engine.tiles import power_of_two_within, slices
 from bayesjax.methods.base import Method, Problems
 from bayesjax.model.families import Gaussian
+from bayesjax.model.pooling_checks import pooling_status
+from bayesjax.model.population import Population
 from bayesjax.model.regression import start_regression
-from bayesjax.model.target import Start, tile_for
+from bayesjax.model.target import MAX_TILE, Start, tile_for
+from bayesjax.model.traced import one_matrix_at_a_time
 from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, on_host
 from bayesjax.numerics.pytree import replace, struct
-from bayesjax.numerics.status import is_usable
+from bayesjax.numerics.status import is_usable, worst
 from bayesjax.posterior.approximate import ApproximatePosterior, NormalPosterior, SamplePosterior
 from bayesjax.posterior.approximations import Samples
 from bayesjax.reduce.batch import reduce_rows
@@ -35,6 +38,11 @@ from bayesjax.storage.checkpoint import remembered
 CHUNK_VALUES = 2**25
 # On an accelerator, for one value in this many bytes of its memory: the checks need the rest.
 DEVICE_BYTES_A_VALUE = 256
+# A chunk is also what a checkpoint saves, so its gradients read at most this many values: up to
+# about a minute's work on two cores. It is counted, not timed, so that every run cuts alike.
+CHUNK_WORK = 2**33
+GRADIENT_OVERHEAD = 256  # what one costs whatever its size, in values read
+DEVICE_SPEEDUP = 256
 
 
 @struct
@@ -53,11 +61,12 @@ class Outcome:
         return Outcome(approximation, jax.tree.map(blank, diagnostics), status)
 
 
-def _chunk_size(values: int) -> int:
-    budget = CHUNK_VALUES
+def _chunk_size(values: int, work: int) -> int:
+    room, effort = CHUNK_VALUES, CHUNK_WORK
     if devices.on_accelerator():
-        budget = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
-    return power_of_two_within(budget // values)
+        room = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
+        effort *= jax.local_device_count() * DEVICE_SPEEDUP
+    return power_of_two_within(min(room // values, max(effort // work, MAX_TILE)))
 
 
 def require_whole(name: str, value: Any, least: int) -> None:
@@ -76,6 +85,10 @@ class Approximate(Method):
         """The values that one problem of `size` parameters needs while it runs, and afterwards."""
         return 4 * size**2, 4 * size**2
 
+    def gradients(self, size: int) -> int:
+        """About how often the log density of one problem of `size` parameters is evaluated."""
+        raise NotImplementedError
+
     def check_memory(self, count: int, size: int, dtype: np.dtype) -> None:
         running, kept = self.values_held(size)
         remedy = "fit fewer problems at a time, or with a sampler thin by keep= (0 for summaries)"
@@ -91,6 +104,7 @@ class Approximate(Method):
         work = self.values_held(target.size)[0]
         dtype = target.log_constant.dtype
         batch = start.status.shape
+        fn = one_matrix_at_a_time(fn) if target.calls_lapack else fn
         return map_problems(
             fn, batch, start, *args, shared=shared, dtype=dtype, work=work, **options
         )
@@ -119,7 +133,8 @@ class Approximate(Method):
             return some(inputs, seed, batch)
         count, give_jax = math.prod(batch), has_jax(inputs, shared)
         inputs, shared = jax.tree.map(np.asarray, (inputs, shared))
-        chunk = _chunk_size(2 * cost + self.values_held(size)[0])
+        work = self.gradients(size) * (cost + size**2 + GRADIENT_OVERHEAD)
+        chunk = _chunk_size(2 * cost + self.values_held(size)[0], work)
 
         def piece(index: np.ndarray) -> tuple[Outcome, Any]:
             own = flat_take((inputs, seed), batch, index)
@@ -148,6 +163,13 @@ class Approximate(Method):
         size = (data.k if isinstance(data, Rows) else data.x.shape[-1]) + (family.extra is not None)
         inputs = (data, problems.prior, family)
         outcome, facts = self.solve(_start, inputs, problems.seed, batch, problems.dtype, size)
+        if isinstance(problems.prior, Population):
+            mean = outcome.approximation.mean
+            logged = np.asarray(not isinstance(outcome.approximation, Samples))
+            pooling = map_problems(
+                _pooling, batch, *inputs, mean, shared=(logged,), dtype=problems.dtype
+            )
+            outcome = replace(outcome, status=worst(outcome.status, pooling))
         xp = jnp if has_jax(outcome) else np
         prior, seed = spread((problems.prior, problems.seed), batch, xp)
         kind = SamplePosterior if isinstance(outcome.approximation, Samples) else NormalPosterior
@@ -161,6 +183,10 @@ class Approximate(Method):
             learnt=None,
             seed=seed,
         )
+
+    def recalled(self, earlier: Any, post: ApproximatePosterior) -> Array:
+        """The status that `post` deserves, given an earlier approximation to the same problems."""
+        return post.status
 
     def retry(self, post: ApproximatePosterior, rows: Rows, own: Shape) -> ApproximatePosterior:
         if is_traced(post, rows):
@@ -177,8 +203,16 @@ class Approximate(Method):
         again = self.fit(
             Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
         )
+        earlier = flat_take(post.approximation, post.shape, where)
+        again = replace(again, status=worst(again.status, self.recalled(earlier, again)))
         mended = put(replace(post, learnt=None), post.shape, where, again)
         return replace(mended, learnt=post.learnt)
+
+
+def _pooling(data: Any, prior: Population, family: Any, mean: Array, logged: Array) -> Array:
+    if family.extra is not None:
+        mean = mean.at[-1].set(jnp.where(logged, mean[-1], jnp.log(mean[-1])))
+    return pooling_status(data, prior, family, mean)
 
 
 def _start(data: Any, prior: Any, family: Any, seed: Seed, like: Array, shared: None) -> Start:

@@ -166,7 +166,7 @@ def hmc_attempt(
     # An adapted metric is only roughly right, so its trajectories may run longer.
     duration = QUARTER_TURN * (1.25 if windows else 1)
     effort = Effort(warmup // (windows + 1), windows, steps, thin, duration, target_accept)
-    return Attempt(sample, layout, effort, single=single)
+    return Attempt(sample, layout, (warmup + thin * layout.draws) * steps, effort, single=single)
 
 
 @settings

@@ -1,14 +1,15 @@
 """Check an approximation against the posterior itself, by importance sampling.
 
-Pareto k-hat alone passes a Normal that is a quarter too narrow. So the approximation's means and
-sds are also set against importance-corrected ones. Half the draws for that come from a Normal, and
-half from a Student-t around it, which reaches tails that the Normal would never visit.
+Pareto k-hat alone passes a Normal that is a quarter too narrow. So the approximation's means,
+sds and interval ends are also set against importance-corrected ones. Half the draws for that come
+from a Normal, and half from a Student-t around it, which reaches tails that the Normal never would.
 """
 
 import math
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import ndtr, ndtri
 
 from bayesjax.engine.keys import Seed
 from bayesjax.model.target import Affine, Target
@@ -21,6 +22,15 @@ TAIL_DF = 4
 # Inside the errors that a user should hear of, 0.3 sd and 25%, by the check's own noise.
 MAX_MEAN_ERROR = 0.2
 MAX_SD_ERROR = 0.15
+# The 95% interval's ends, as Normal scores of the mass beyond them. One end may be off by the 0.3
+# sd that matters and the check's noise, and the two together may leave the interval holding 92%.
+END_SCORE = 1.96
+MAX_END_ERROR = 0.35
+MAX_WIDTH_ERROR = 0.2
+# Heavy tails show best further out. With an sd too small by `MAX_SD_ERROR`, a Normal has this much
+# of its mass outside its 99% interval.
+FAR_SCORE = 2.576
+MAX_FAR_MASS = math.erfc(FAR_SCORE * (1 - MAX_SD_ERROR) / math.sqrt(2))
 # With fewer effective draws than this, the corrected moments vouch for nothing.
 MIN_EFFECTIVE_DRAWS = 100
 MAX_PARETO_K = 0.7
@@ -35,6 +45,15 @@ class Reference:
     mean: Array
     sd: Array
     effective_draws: Array
+    proposal: Affine  # from z to the unconstrained parameters
+    z: Array
+    change: Array  # each draw's weight, less the weight that it has under the proposal's Normal
+
+    def beyond(self, edge: Array, side: int) -> Array:
+        """The mass above (`side` 1) or below (-1) `edge`, for each parameter."""
+        basis, gap = self.proposal.basis, side * (edge - self.proposal.base)
+        passed = (side * self.z @ basis > gap[None]).astype(gap.dtype)
+        return ndtr(-gap / jnp.linalg.norm(basis, axis=0)) + self.change @ passed
 
 
 @struct
@@ -115,7 +134,9 @@ def reference(target: Target, proposal: Affine, seed: Seed) -> tuple[Reference, 
     shifts, change = z @ frame.basis, weights - jax.nn.softmax(log_normal - log_mixture)
     mean = change @ shifts
     variance = jnp.sum(frame.basis**2, axis=0) + change @ shifts**2 - mean**2
-    found = Reference(frame.base + mean, jnp.sqrt(variance), 1 / jnp.sum(weights**2))
+    found = Reference(
+        frame.base + mean, jnp.sqrt(variance), 1 / jnp.sum(weights**2), frame, z, change
+    )
     return found, (log_target - log_normal)[:half]
 
 
@@ -123,6 +144,17 @@ def normal_log_ratios(target: Target, normal: Affine, seed: Seed) -> Array:
     """As from `reference`: they leave out the basis's determinant and the target's constant."""
     z = mirrored_normal(seed, 1, DRAWS // 2, target.size, normal.base.dtype)
     return log_densities(target, jax.vmap(normal)(z)) - _log_normal(z)
+
+
+def poor_ends(truth: Reference, mean: Array, sd: Array, target: Target) -> Array:
+    """Whether a Normal's intervals end in the wrong place, as they do under heavy tails."""
+    near, far = (
+        jnp.stack([truth.beyond(mean + side * score * sd, side) for side in (-1, 1)])
+        for score in (END_SCORE, FAR_SCORE)
+    )
+    errors = (END_SCORE + ndtri(near)) / target.leniency()[None]
+    close = (jnp.abs(errors) < MAX_END_ERROR).all(0) & (errors.mean(0) < MAX_WIDTH_ERROR)
+    return ~jnp.all(close & (far.sum(0) < MAX_FAR_MASS * target.leniency()))
 
 
 def accuracy(truth: Reference, mean: Array, sd: Array) -> Accuracy:

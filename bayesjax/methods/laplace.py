@@ -16,6 +16,8 @@ from bayesjax.numerics.pytree import settings, struct
 from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.posterior.approximations import Normal
 
+SEARCH_STEPS = 100  # of Newton's method, over all of a problem's searches
+
 
 @struct
 class LaplaceDiagnostics(Accuracy):
@@ -36,6 +38,9 @@ class Laplace(Approximate):
 
     needs_key = False
 
+    def gradients(self, size: int) -> int:
+        return importance.DRAWS + SEARCH_STEPS * size
+
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         return self._map(_laplace, start, seed, shared=(shared,))
 
@@ -45,11 +50,14 @@ def _laplace(start: Start, seed: Seed, shared: Any) -> Outcome:
     fixed, frame = jax.lax.stop_gradient(target), target.frame
     identity = Affine.identity(target.size, frame.base.dtype)
     truth, log_ratios = importance.reference(fixed, identity, seed)
-    found = importance.accuracy(truth, fixed.frame.base, jnp.linalg.norm(fixed.frame.basis, axis=0))
+    mean, sd = fixed.frame.base, jnp.linalg.norm(fixed.frame.basis, axis=0)
+    found = importance.accuracy(truth, mean, sd)
+    poor = found.poor(fixed) | importance.poor_ends(truth, mean, sd, fixed)
     k_hat = importance.pareto_k(log_ratios)
     checks = {
         Status.NO_MODE: ~start.at_mode,
-        Status.POOR_APPROXIMATION: found.poor(fixed) | importance.heavy_ratios(log_ratios, k_hat),
+        Status.SEVERAL_MODES: start.several_modes,
+        Status.POOR_APPROXIMATION: poor | importance.heavy_ratios(log_ratios, k_hat),
     }
     status = worst(start.status, verdict(checks))
     peak = target.log_density(identity.base) + target.log_constant

@@ -6,7 +6,7 @@ from bayesjax.methods import nuts
 from bayesjax.methods.approximate import require_whole
 from bayesjax.methods.hmc import default_steps, hmc_attempt
 from bayesjax.methods.sampler import Attempt, Sampler
-from bayesjax.numerics.pytree import settings
+from bayesjax.numerics.pytree import replace, settings
 
 # Few problems get as far as NUTS, and each would wait for the slowest in its tile.
 LAST_RESORT_TILE = 2
@@ -45,5 +45,5 @@ class MCMC(Sampler):
             hmc_attempt(self.layout, warmup, 0, steps, 1, 0.85),
             hmc_attempt(self.layout, max(warmup, 400), 3, 3 * steps, 2, 0.95),
             hmc_attempt(self.layout, max(warmup, 1200), 5, 10 * steps, 5, 0.99, single=False),
-            Attempt(nuts.sample, last, tile=LAST_RESORT_TILE),
+            replace(last.attempts(size)[0], tile=LAST_RESORT_TILE),
         ][: self.max_attempts]

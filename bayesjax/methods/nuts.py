@@ -22,6 +22,8 @@ from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.pytree import settings
 from bayesjax.numerics.status import is_usable
 
+TRANSITION_COST = 16  # in gradients: a tree of depth 3 or 4, and the wait for a tile's deepest
+
 
 @settings
 class NUTS(Sampler):
@@ -46,7 +48,8 @@ class NUTS(Sampler):
         require_probability("target_accept", self.target_accept)
 
     def attempts(self, size: int) -> Sequence[Attempt]:
-        return [Attempt(sample, self)]
+        transitions = self.num_warmup + self.thin * self.num_draws
+        return [Attempt(sample, self, transitions * TRANSITION_COST)]
 
 
 def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:

@@ -1,5 +1,6 @@
 """What the samplers share: their settings, starting points, verdicts and retries."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,14 +17,19 @@ from bayesjax.methods.approximate import Approximate, Outcome, require_whole
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace
 from bayesjax.numerics.pytree import replace, settings, struct
-from bayesjax.numerics.status import Status, is_usable, worst
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
+from bayesjax.posterior.approximate import ApproximatePosterior
 from bayesjax.posterior.approximations import Samples
-from bayesjax.posterior.convergence import ChainDiagnostics, measure
+from bayesjax.posterior.convergence import MIN_ESS, ChainDiagnostics, measure
 from bayesjax.posterior.empirical import LEVELS
 
 # Chains start this much wider than the Laplace approximation, so that R-hat can see disagreement.
 OVERDISPERSION = 1.3
 MAX_START_HALVINGS = 40
+# A later run must reach where an earlier one left this share of its draws, to within this share of
+# its own range. Otherwise trying again would select the runs whose chains all stick together.
+SEEN_SHARE = 0.01
+REACH_SLACK = 0.25
 
 
 @struct
@@ -31,6 +37,7 @@ class Run:
     samples: Samples
     divergences: Array
     accept_rate: Array
+    status: Array  # `SEVERAL_MODES` if the chains did not weigh those that the searches found
 
 
 @settings
@@ -49,6 +56,7 @@ class Attempt:
 
     sample: Callable[..., Run]
     static: Any
+    gradients: int  # about how many each chain takes
     effort: Any = None
     tile: int | None = None
     single: bool = False  # whether `static` is a `Layout` that may be made `single`
@@ -73,11 +81,37 @@ def starting_points(target: Target, seed: Seed, count: int) -> Array:
     return jax.vmap(settle)(OVERDISPERSION * seed.normal(0, (count, size), dtype))
 
 
+def _misses_a_mode(start: Start, target: Target, z: Array) -> Array:
+    """Whether the chains enter some rival mode too seldom to have measured its share."""
+    rivals = start.rivals
+    if rivals is None:
+        return jnp.array(False)
+    inside = jax.vmap(jax.vmap(lambda point: rivals.holds(target.frame, point)))(z)
+    entries = jnp.sum(inside[1:] & ~inside[:-1], axis=(0, 1))
+    # As often as that many independent draws would.
+    return jnp.any(entries < MIN_ESS * rivals.share * (1 - rivals.share))
+
+
+def _span(samples: Samples, share: float) -> np.ndarray:
+    """`(2, problems, values)`: the draws' quantiles at `share` from each end."""
+    return samples.marginal(slice(None)).quantile([share, 1 - share])
+
+
+def _forgetting(seen: np.ndarray, samples: Samples) -> Array:
+    """A status for each run that does not reach the span that earlier ones saw."""
+    low, high = _span(samples, 0)
+    slack = REACH_SLACK * (high - low)
+    short = (seen[0] < low - slack) | (seen[1] > high + slack)
+    return verdict({Status.NOT_CONVERGED: short.any(-1)})
+
+
 def finish(start: Start, target: Target, z: Array, diverged: Array, accept_rate: Array) -> Run:
     """From `(draw, chain, ...)` positions and counts of divergences."""
     values = jax.vmap(jax.vmap(target.report), in_axes=1)(z)
     values = jnp.where(is_usable(start.status), values, jnp.nan)
-    return Run(Samples.of(values, diverged.T > 0), diverged.sum(dtype=jnp.int32), accept_rate)
+    status = verdict({Status.SEVERAL_MODES: _misses_a_mode(start, target, z)})
+    samples = Samples.of(values, diverged.T > 0)
+    return Run(samples, diverged.sum(dtype=jnp.int32), accept_rate, status)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +142,13 @@ class Sampler(Approximate):
         kept = self.num_draws if self.keep is None else self.keep
         per_parameter = self.num_chains * kept + len(LEVELS) + 3 * size
         return self.num_chains * self.num_draws * size, per_parameter * size
+
+    def gradients(self, size: int) -> int:
+        first = self.attempts(size)[0]
+        return self.num_chains * first.gradients
+
+    def recalled(self, earlier: Samples, post: ApproximatePosterior) -> Array:
+        return _forgetting(_span(earlier, SEEN_SHARE), post.approximation)
 
     def _sample(
         self, attempt: Attempt, start: Start, seed: Seed, shared: Any, **options: Any
@@ -143,19 +184,23 @@ class Sampler(Approximate):
             accept_rate=run.accept_rate,
             attempts=xp.full(batch, number, np.int32),
         )
-        return run.samples, diagnostics
+        return Outcome(run.samples, diagnostics, worst(run.status, diagnostics.status()))
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         first, *later = self.attempts(start.target.size)
         found = self._attempt(first, 1, start, seed, shared)
+        failed = np.arange(math.prod(batch))
+        seen = np.full((2, len(failed), 1), np.nan)
         for number, attempt in enumerate([] if is_traced(found) else later, 2):
-            failed = np.flatnonzero(
-                np.asarray((found[1].status() != Status.OK) & is_usable(start.status))
-            )
+            fails = np.asarray((found.status != Status.OK) & is_usable(start.status)).ravel()
+            failed, seen = failed[fails[failed]], seen[:, fails[failed]]
             if len(failed) == 0:
                 break
+            low, high = _span(flat_take(found.approximation, batch, failed), SEEN_SHARE)
+            seen = np.stack([np.fmin(seen[0], low), np.fmax(seen[1], high)])
             again = self._attempt(attempt, number, *flat_take((start, seed), batch, failed), shared)
-            found = put(found, batch, failed, again, in_place=True)
-        samples, diagnostics = found
+            status = worst(again.status, _forgetting(seen, again.approximation))
+            found = put(found, batch, failed, replace(again, status=status), in_place=True)
+        samples = found.approximation
         samples = samples if self.keep is None else samples.thinned(self.keep)
-        return Outcome(samples, diagnostics, worst(start.status, diagnostics.status()))
+        return Outcome(samples, found.diagnostics, worst(start.status, found.status))

@@ -10,7 +10,8 @@ two moments exactly (Liu and Wang, arXiv 1810.11693).
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,20 @@ from bayesjax.numerics.arrays import Array
 LINEAR_WEIGHT = {"default": 1.0, "textbook": 0.0}
 # XLA sorts slowly, so the median is taken over at most this many evenly chosen pairs.
 MEDIAN_PAIRS = 256
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def full_precision(fn: Callable[P, T]) -> Callable[P, T]:
+    """Some accelerators multiply float32 matrices with 10 bits unless told otherwise."""
+
+    @wraps(fn)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return fn(*args, **kwargs)
+
+    return call
 
 
 def check_kernel(kernel: str) -> None:
@@ -44,6 +59,7 @@ def _radial(particles: Array, kernel: str) -> tuple[Array, Array, Array, Array]:
     return x, squares, jnp.exp(squares * (-1 / h)), h
 
 
+@full_precision
 def svgd_kernel(particles: Array, kernel: str = "default") -> tuple[Array, Array]:
     """The `(m, m)` kernel matrix, and the `(m, d)` repulsion, sum_j grad_{x_j} k(x_j, x_i)."""
     x, _, radial, h = _radial(jnp.asarray(particles), kernel)
@@ -52,6 +68,7 @@ def svgd_kernel(particles: Array, kernel: str = "default") -> tuple[Array, Array
     return radial + linear * (1 + x @ x.T), repulsion
 
 
+@full_precision
 def svgd_direction(particles: Array, scores: Array, kernel: str = "default") -> Array:
     """phi at each particle, from the log density's gradients there."""
     matrix, repulsion = svgd_kernel(particles, kernel)
@@ -62,6 +79,7 @@ def scores_of(log_density: Callable[[Array], Array], particles: Array) -> Array:
     return jax.vmap(jax.grad(log_density))(particles)
 
 
+@full_precision
 def svgd_step(
     log_density: Callable[[Array], Array],
     particles: Array,
@@ -85,6 +103,7 @@ def svgd_step(
     return optax.apply_updates(particles, updates), state
 
 
+@full_precision
 def stein_discrepancy(particles: Array, scores: Array) -> Array:
     """The kernel Stein discrepancy, as a V-statistic under the RBF kernel with h = median^2."""
     x, squares, radial, h = _radial(jnp.asarray(particles), "default")

@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 
 from bayesjax.engine.keys import Seed
-from bayesjax.methods import importance, stein
+from bayesjax.methods import importance, stein, walk
 from bayesjax.methods.approximate import Outcome, require_whole
 from bayesjax.methods.cloud import even_cloud
 from bayesjax.methods.descent import Descent
+from bayesjax.methods.hmc import default_steps
 from bayesjax.methods.importance import Accuracy
 from bayesjax.model.target import Affine, Start, tile_for
 from bayesjax.numerics.arrays import Array, Shape
 from bayesjax.numerics.linalg import cholesky
-from bayesjax.numerics.pytree import settings, struct
+from bayesjax.numerics.pytree import replace, settings, struct
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.posterior.approximations import Samples
 
@@ -23,6 +24,8 @@ MIN_INIT_SCALE = 1e-2
 # The root mean square of phi, which is about the distance left in sds.
 MAX_DIRECTION = 0.05
 MIN_SPREAD = 0.8
+# How far a mode's share of the particles may be from its share s of the mass, over s (1 - s).
+MAX_SHARE_ERROR = 0.2
 
 
 @struct
@@ -41,7 +44,8 @@ class SVGD(Descent):
 
     `kernel="default"` is an RBF kernel of median bandwidth plus a linear one. `"textbook"` is the
     usual RBF alone, whose intervals are too narrow; it is there for comparison. Importance sampling
-    checks the particles, and sets `collapsed` or `poor_approximation` where they are off.
+    and a short walk by HMC from each particle check them, and set `collapsed` or
+    `poor_approximation` where they are off. The default kernel's quantiles come from that walk.
     """
 
     num_particles: int | None = None
@@ -58,11 +62,24 @@ class SVGD(Descent):
 
     def values_held(self, size: int) -> tuple[int, int]:
         count = self.particles(size)
-        return count * (3 * count + 8 * size), size * (count + 2 * size)
+        running, kept = count * (3 * count + 8 * size), size * (count + 2 * size)
+        return running + walk.DRAWS * size, kept + walk.DRAWS * size
+
+    def gradients(self, size: int) -> int:
+        return self.particles(size) * (2 * self.num_steps + walk.MIN_MOVES * default_steps(size))
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         tile = tile_for(start.target.cost + self.particles(start.target.size) ** 2 // 2)
         return self._map(_svgd, start, seed, shared=(self, shared), tile=tile)
+
+
+def _misweighs_a_mode(start: Start, z: Array) -> Array:
+    rivals = start.rivals
+    if rivals is None:
+        return jnp.array(False)
+    held = jax.vmap(lambda point: rivals.holds(start.target.frame, point))(z).mean(0)
+    allowed = MAX_SHARE_ERROR * rivals.share * (1 - rivals.share)
+    return jnp.any(jnp.abs(held - rivals.share) > allowed)
 
 
 def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
@@ -84,7 +101,9 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     centred = z - mean[None]
     # Part of the proposal is the whitened space's own width, in case the particles have collapsed.
     width = 0.8 * centred.T @ centred / count + 0.2 * jnp.eye(size, dtype=dtype)
-    truth = importance.reference(target, Affine(mean, cholesky(width)), seed)[0]
+    around = Affine(mean, cholesky(width))
+    truth = importance.reference(target, around, seed)[0]
+    walked = walk.walk(target, around, z, seed)
     found = importance.accuracy(truth, target.frame(mean), (centred @ target.frame.basis).std(0))
     direction = stein.svgd_direction(z, scores, method.kernel)
     diagnostics = ParticleDiagnostics(
@@ -96,8 +115,15 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     checks = {
         Status.COLLAPSED: diagnostics.spread < MIN_SPREAD,
         Status.NOT_CONVERGED: ~diagnostics.converged,
-        Status.POOR_APPROXIMATION: found.poor(target),
+        Status.SEVERAL_MODES: _misweighs_a_mode(start, z),
+        Status.POOR_APPROXIMATION: found.poor(target) | walk.disagrees(target, z, walked),
     }
     status = worst(start.status, verdict(checks))
-    values = jnp.where(is_usable(status), jax.vmap(target.report)(z), jnp.nan)
-    return Outcome.judged(Samples.of(values[None]), diagnostics, status)
+
+    def reported(points: Array) -> Array:
+        return jnp.where(is_usable(status), jax.vmap(target.report)(points), jnp.nan)
+
+    samples = Samples.of(reported(z)[None])
+    if method.kernel == "default":
+        samples = replace(samples, walked=reported(walked.reshape(-1, size)[-walk.DRAWS :]))
+    return Outcome.judged(samples, diagnostics, status)

@@ -64,6 +64,9 @@ class SVI(Descent):
         require_whole("rank", 1 if self.rank is None else self.rank, 1)
         require_whole("num_samples", self.num_samples, 2)
 
+    def gradients(self, size: int) -> int:
+        return self.num_steps * self.num_samples + 2 * importance.DRAWS
+
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         return self._map(_svi, start, seed, shared=(self, shared))
 
@@ -136,7 +139,9 @@ def _svi(start: Start, seed: Seed, method: SVI, shared: Any) -> Outcome:
         truth, log_ratios = importance.reference(target, fitted, seed)
         basis = fitted.basis @ target.frame.basis
     mean = target.frame(fitted.base)
-    found = importance.accuracy(truth, mean, jnp.linalg.norm(basis, axis=0))
+    sd = jnp.linalg.norm(basis, axis=0)
+    found = importance.accuracy(truth, mean, sd)
+    poor = found.poor(target) | importance.poor_ends(truth, mean, sd, target)
     pairs = log_ratios.reshape(2, -1).mean(0)  # mirrored draws are not independent
     diagnostics = VariationalDiagnostics(
         **vars(found),
@@ -148,6 +153,7 @@ def _svi(start: Start, seed: Seed, method: SVI, shared: Any) -> Outcome:
     heavy = importance.heavy_ratios(log_ratios, diagnostics.pareto_k)
     checks = {
         Status.NOT_CONVERGED: ~diagnostics.converged,
-        Status.POOR_APPROXIMATION: found.poor(target) | heavy | ~start.at_mode,
+        Status.SEVERAL_MODES: start.several_modes,
+        Status.POOR_APPROXIMATION: poor | heavy | ~start.at_mode,
     }
     return Outcome.judged(Normal(mean, basis), diagnostics, worst(start.status, verdict(checks)))

@@ -12,9 +12,22 @@ import jax.numpy as jnp
 from jax.scipy.special import betainc, gammaln, ndtr
 
 from bayesjax.numerics import special
-from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.pytree import settings
+from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.pytree import replace, settings
 from bayesjax.reduce.rows import Rows
+
+# A count may be this far from whole: the rounding of (s / n) * n, even if s / n was kept in
+# float32, and never enough to take in a true fraction.
+COUNT_ROUNDING, MAX_COUNT_ERROR = 2.0**-22, 0.01
+
+
+def as_count(x: Array) -> Array:
+    """`x`, made whole where it is so to within rounding."""
+    xp = namespace(x)
+    finite = xp.where(xp.isfinite(x), x, 0)
+    error = xp.abs(finite - xp.round(finite))
+    allowed = xp.minimum(COUNT_ROUNDING * xp.maximum(xp.abs(finite), 1), MAX_COUNT_ERROR)
+    return xp.where((error > 0) & (error <= allowed), xp.round(finite) + 0, x)
 
 
 @jax.custom_jvp
@@ -37,6 +50,12 @@ class Family:
             raise ValueError(f"trials go with the binomial family, not {self.name}")
         if "trials" not in uses and self.name == "binomial":
             raise ValueError("the binomial family needs trials; for 0/1 data use bernoulli")
+
+    def rounded(self, rows: Rows) -> Rows:
+        """Filled rows, with the rounding taken out of their counts."""
+        if not self.discrete:
+            return rows
+        return replace(rows, y=as_count(rows.y), trials=as_count(rows.trials))
 
     def in_support(self, rows: Rows) -> Array:
         return (rows.y >= 0) & (rows.y == jnp.round(rows.y))

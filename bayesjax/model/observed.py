@@ -49,6 +49,7 @@ def observe(data: Factor | Rows, family: Family, dtype: Any) -> Observed:
             status=verdict({Status.INVALID_DATA: ~valid}),
         )
     rows, used, valid = screen(data.filled(dtype))
+    rows = family.rounded(rows)
     supported = family.in_support(rows) | ~used
     used &= rows.trials != 0
     sound, n = used & supported, used.sum(dtype=jnp.int32)

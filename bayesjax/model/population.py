@@ -29,6 +29,13 @@ class Pooled(Prior):
 
     coef: bool = True
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.coef, bool | np.bool_):
+            raise ValueError(
+                f"Pooled's coef must be True or False, not {self.coef!r}: write Pooled() to pool "
+                "every coefficient, or Pooled(coef=False) to pool only the noise"
+            )
+
 
 @struct
 class ScaledInverseChi:
@@ -62,6 +69,11 @@ class Population(Prior):
     dfs: Array  # (draws,)
     scales: Array
     terms: tuple[str, ...] | None = static(default=None)
+    settled: bool = static(default=True)  # whether the search for it finished
+
+    @staticmethod
+    def upgraded(fields: dict) -> dict:
+        return {"settled": True} | fields
 
     @property
     def mean(self) -> Array:

@@ -13,10 +13,11 @@ from numpyro.infer import init_to_uniform
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from bayesjax.engine.keys import Seed
-from bayesjax.model.mode import Mode, find_mode, whiten
+from bayesjax.model.mode import find_mode
+from bayesjax.model.rivals import settle
 from bayesjax.model.target import Affine, Start, Target
+from bayesjax.model.traced import calls_lapack, fingerprint
 from bayesjax.numerics.arrays import Array, Shape
-from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace, settings, static, struct
 from bayesjax.numerics.status import Status, verdict
 
@@ -27,8 +28,6 @@ CANDIDATES = 6
 SEARCH_STREAM = 2**30  # of random numbers; no route uses it
 # Candidates lie in (-r, r) on the unconstrained scale, for radii up to this.
 MAX_RADIUS = 20.0
-# A second mode counts if it is over a standard deviation away and has this share of the mass.
-MIN_MODE_SHARE = 1e-3
 
 
 def site_slices(sites: Sites) -> dict[str, tuple[slice, Shape]]:
@@ -46,6 +45,9 @@ class Program:
     constants: tuple[tuple[str, Any], ...]  # arguments that are not arrays, such as sizes
     latent: Sites  # with their unconstrained shapes
     reported: Sites  # latent and deterministic, with their own shapes
+    # Compiled code is kept by program, and the model may read globals that have changed since.
+    fingerprint: object = None
+    calls_lapack: bool = False
 
     @property
     def size(self) -> int:
@@ -53,7 +55,7 @@ class Program:
 
 
 def inspect_model(
-    model: Callable[..., Any], arrays: Mapping[str, Any], constants: Mapping[str, Any]
+    model: Callable[..., Any], arrays: Mapping[str, Any], constants: Mapping[str, Any], dtype: Any
 ) -> Program:
     """Find the model's sites, from the shapes of one problem's arguments."""
     latent: dict[str, Shape] = {}
@@ -62,6 +64,12 @@ def inspect_model(
     def look(arrays: Mapping[str, Any]) -> None:
         seeded = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_uniform)
         for name, site in handlers.trace(seeded).get_trace(**arrays, **constants).items():
+            if site["type"] in ("param", "mutable"):
+                raise ValueError(
+                    f"the site {name!r} is a numpyro.{site['type']}, which fit_model would leave "
+                    "at its initial value; give it a prior with numpyro.sample, or pass its value "
+                    "in shared="
+                )
             shape = jnp.shape(site["value"]) if site["type"] != "plate" else ()
             if site["type"] == "sample" and not site["is_observed"]:
                 if site["fn"].support.is_discrete:
@@ -77,7 +85,15 @@ def inspect_model(
     jax.eval_shape(look, dict(arrays))
     if not latent:
         raise ValueError("the model has no latent site to infer")
-    return Program(model, tuple(constants.items()), tuple(latent.items()), tuple(reported.items()))
+    program = Program(model, *(tuple(each.items()) for each in (constants, latent, reported)))
+
+    def everything(z: Array, frame: Affine, arrays: dict[str, Any]) -> tuple:
+        target = ProgramTarget(frame, None, arrays, None, program)
+        return jax.value_and_grad(target.log_density)(z), target.report(z)
+
+    z, basis = (jax.ShapeDtypeStruct((program.size,) * rank, dtype) for rank in (1, 2))
+    traced = jax.make_jaxpr(everything)(z, Affine(z, basis), dict(arrays))
+    return replace(program, fingerprint=fingerprint(traced), calls_lapack=calls_lapack(traced))
 
 
 @struct
@@ -85,6 +101,10 @@ class ProgramTarget(Target):
     data: dict[str, Any]
     shared: dict[str, Any] | None
     program: Program = static()
+
+    @property
+    def calls_lapack(self) -> bool:
+        return self.program.calls_lapack
 
     def given(self, shared: Any) -> Self:
         return replace(self, shared=shared)
@@ -105,25 +125,6 @@ class ProgramTarget(Target):
         )
 
 
-def _spanning(modes: Mode) -> tuple[Mode, Array, Affine]:
-    """The mode of most mass, whether others matter, and coordinates that span all that do."""
-    identity = jnp.eye(modes.point.shape[1], dtype=modes.point.dtype)
-    roots = jax.vmap(cholesky)(jnp.where(modes.found[:, None, None], modes.inverse, identity[None]))
-    mass = modes.value + jnp.log(jnp.diagonal(roots, axis1=1, axis2=2)).sum(1)
-    mass = jnp.where(modes.found & jnp.isfinite(mass), mass, -jnp.inf)
-    index = jnp.argmax(mass)
-    best = jax.tree.map(lambda a: a[index], modes)
-    counts = (mass >= mass[index] + math.log(MIN_MODE_SHARE)) & modes.found
-    gaps = jnp.where(counts[:, None], modes.point - best.point[None], 0)
-    apart = jnp.sum((gaps @ invert_upper(roots[index])) ** 2, axis=1) > 1
-    # Half the weight on the best mode and half on the others, however many searches found each.
-    weights = apart / (2 * jnp.maximum(apart.sum(), 1)).astype(gaps.dtype)
-    shift = weights @ gaps
-    spread = best.inverse + (gaps * weights[:, None]).T @ gaps - jnp.outer(shift, shift)
-    lower = jnp.flip(cholesky(jnp.flip(spread)))
-    return best, apart.any(), Affine(best.point + shift, lower)
-
-
 def start_program(data: dict, program: Program, seed: Seed, like: Array, shared: Any) -> Start:
     """Whiten at the model's mode; across its modes if it has several; else at a finite point."""
     dtype, size = like.dtype, program.size
@@ -139,17 +140,11 @@ def start_program(data: dict, program: Program, seed: Seed, like: Array, shared:
     values, gradients = jax.vmap(jax.vmap(jax.value_and_grad(fixed.log_density)))(points)
     values = jnp.where(jnp.isfinite(values) & jnp.isfinite(gradients).all(2), values, -jnp.inf)
     starts = points[jnp.arange(SEARCHES), jnp.argmax(values, axis=1)]
-    best, several, across = _spanning(jax.vmap(lambda z: find_mode(fixed, z))(starts))
+    modes = jax.vmap(lambda z: find_mode(fixed, z))(starts)
+    target, found, rivals = settle(raw, modes, starts[jnp.argmax(values.max(1))])
 
-    peaked, found = whiten(raw, best)
-    fallback = Affine(starts[jnp.argmax(values.max(1))], identity.basis)
-    change = jax.tree.map(lambda a, b: jnp.where(several, a, b), across, fallback)
-    rough = raw.moved(change, jnp.log(jnp.diagonal(change.basis)).sum())
-    frame, log_constant = jax.tree.map(
-        lambda a, b: jnp.where(found & ~several, a, b),
-        (peaked.frame, peaked.log_constant),
-        (rough.frame, rough.log_constant),
-    )
-    target = ProgramTarget(frame, log_constant, data, None, program)
-    status = verdict({Status.NO_MODE: ~jnp.isfinite(values.max())})
-    return Start(target, found & ~several, status, None)
+    # A model may mask its missing values, so they are at fault only if no density is finite.
+    nowhere = ~jnp.isfinite(values.max())
+    finite = jnp.array([jnp.isfinite(a).all() for a in jax.tree.leaves((data, shared))]).all()
+    status = verdict({Status.INVALID_DATA: nowhere & ~finite, Status.NO_MODE: nowhere})
+    return Start(target.given(None), found, status, None, rivals=rivals)

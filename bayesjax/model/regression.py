@@ -11,12 +11,15 @@ from jax.scipy.special import gammaln
 from bayesjax.model.belief import Belief
 from bayesjax.model.closed_form import MAX_ROUNDING_SHARE, closed_form, log_evidence, stacked
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
-from bayesjax.model.families import Family
+from bayesjax.model.families import Family, StudentT
 from bayesjax.model.independent import Independent
-from bayesjax.model.mode import find_mode, whiten
+from bayesjax.model.mode import find_mode
 from bayesjax.model.observed import Observed, observe
 from bayesjax.model.priors import Prior
+from bayesjax.model.rivals import settle
+from bayesjax.model.starts import robust_fits, weighted_fit
 from bayesjax.model.target import Affine, Start, Target
+from bayesjax.model.weak import Weak
 from bayesjax.numerics.arrays import Array, cast
 from bayesjax.numerics.least_squares import Solution, least_squares, rounding
 from bayesjax.numerics.pytree import replace, static, struct
@@ -201,8 +204,45 @@ def _holds_in_float32(target: Target) -> Array:
     return jnp.all(jnp.abs(gaps) < MAX_FLOAT32_ERROR * (1 + (own.max() - own) / target.size))
 
 
-def start_regression(source: Factor | Rows, prior: Prior, family: Family, like: Array) -> Start:
-    """Whiten one problem, in the precision of `like`, and judge whether it has a posterior."""
+def _other_starts(
+    rough: RegressionTarget, data: Observed, family: Family, belief: Belief, scaled: bool
+) -> list[Array]:
+    """Points from which a search may reach another mode. A `scaled` prior follows the rows."""
+    rough, data, belief = jax.lax.stop_gradient((rough, data, belief))
+    n, k, dtype = len(data.power), data.rows.k, data.power.dtype
+    eta, mixed = (
+        Affine(rough.linear.base[part], rough.linear.basis[:k, part])
+        for part in (slice(n), slice(n, n + k))
+    )
+
+    def point(z: Array, log_extra: Array) -> Array:
+        if family.extra is None:
+            return z
+        return jnp.append(z, (log_extra - rough.frame.base[k]) / rough.frame.basis[k, k])
+
+    starts = []
+    if isinstance(family, StudentT):
+        starts += map(point, *robust_fits(eta, data, family.df))
+    # With no extra parameter the likelihood is log-concave, and a Normal prior keeps it so.
+    if scaled or belief.parts.flat(k).all() or (family.extra is None and belief.parts.is_normal):
+        return starts
+    response, precision = family.linearised(data.rows)
+    weights, (loc, tightness) = data.weights * precision, belief.parts.normal_shape(k, dtype)
+    by_rows = weighted_fit(eta.basis.T, response - eta.base, weights)
+    by_prior = weighted_fit(mixed.basis.T, loc - mixed.base, tightness**2)
+    for z in (by_rows, by_prior):
+        log_misfit = jnp.log(weights @ (response - eta(z)) ** 2 / jnp.maximum(data.n, 1))
+        starts.append(point(z, -log_misfit if family.discrete else log_misfit / 2))
+    return starts
+
+
+def start_regression(
+    source: Factor | Rows, prior: Prior, family: Family, like: Array, thorough: bool = True
+) -> Start:
+    """Whiten one problem, in the precision of `like`, and judge whether it has a posterior.
+
+    Unless `thorough`, only the mode nearest to least squares is looked for.
+    """
     data, eps = observe(source, family, like.dtype), jnp.finfo(like.dtype).eps
     if isinstance(prior, ConjugatePrior):
         assert isinstance(source, Factor)
@@ -215,18 +255,22 @@ def start_regression(source: Factor | Rows, prior: Prior, family: Family, like: 
         improper = bool(belief.parts.flat(data.rows.k).any())
     rough = _target(data, family, belief, fit, noise)
     origin = jnp.zeros(rough.size, like.dtype)
-    mode = find_mode(rough, origin)
+    starts = [origin]
+    if thorough and belief is not None:
+        starts += _other_starts(rough, data, family, belief, isinstance(prior, Weak))
+    modes = jax.vmap(lambda z: find_mode(rough, z))(jnp.nan_to_num(jnp.stack(starts)))
 
     # A flat prior with all but no curvature means that the search ran off towards infinity.
-    found = mode.found & is_usable(status) & ~(improper & (jnp.trace(mode.inverse) > eps**-0.6))
-    perfect = jnp.array(False)
+    ran_off = improper & (jnp.trace(modes.inverse, axis1=1, axis2=2) > eps**-0.6)
+    found, perfect = modes.found & is_usable(status) & ~ran_off, jnp.array(False)
     if family.extra == "sigma":
-        sigma = jnp.exp(rough.frame(mode.point)[-1])
+        sigma = jnp.exp(jax.vmap(rough.frame)(modes.point)[:, -1])
         size = jnp.sqrt(data.weights @ data.rows.y**2 / jnp.maximum(data.n, 1))
         vanishes = sigma < 64 * eps * size
         found &= ~vanishes
-        perfect = vanishes & (data.n > fit.rank + 1)
-    target, found = whiten(rough, replace(mode, found=found))
+        highest = vanishes[jnp.argmax(jnp.nan_to_num(modes.value, nan=-jnp.inf))]
+        perfect = (vanishes[0] | highest) & (data.n > fit.rank + 1)
+    target, found, rivals = settle(rough, replace(modes, found=found), origin)
     value = jax.lax.stop_gradient(target).log_density(origin)
     checks = {
         Status.NO_MODE: (improper & ~found) | perfect | ~jnp.isfinite(value),
@@ -235,4 +279,4 @@ def start_regression(source: Factor | Rows, prior: Prior, family: Family, like: 
     span = jax.lax.stop_gradient(fit)
     status = worst(status, verdict(checks))
     single = _holds_in_float32(jax.lax.stop_gradient(target)) | ~is_usable(status)
-    return Start(target, found, status, Facts(data.n, span), single)
+    return Start(target, found, status, Facts(data.n, span), single, rivals)

@@ -61,6 +61,11 @@ class Target:
         rank = self.log_constant.ndim
         return sum(math.prod(leaf.shape[rank:]) for leaf in jax.tree.leaves(self))
 
+    @property
+    def calls_lapack(self) -> bool:
+        """Whether the log density factorises or solves with matrices, by a user's own code."""
+        return False
+
     def given(self, shared: Any) -> Self:
         """The target with the arrays that all problems share, which are kept out of the batch."""
         return self
@@ -81,16 +86,51 @@ class Target:
         maps = {name: a.after(change) for name, a in vars(self).items() if isinstance(a, Affine)}
         return replace(self, log_constant=self.log_constant + log_det, **maps)
 
+    def or_else(self, keep: Array, other: Self) -> Self:
+        """In these coordinates if `keep`, and else in those of `other`, the same posterior."""
+        names = ["log_constant", *(n for n, a in vars(self).items() if isinstance(a, Affine))]
+        both = ({name: getattr(target, name) for name in names} for target in (self, other))
+        return replace(self, **jax.tree.map(lambda a, b: jnp.where(keep, a, b), *both))
+
+
+@struct
+class Rivals:
+    """Other modes than the best, one for each search, each on the line that parts it from the best.
+
+    Along that line the best mode is a standard Normal, and the rival Normal(distance, width).
+    """
+
+    origin: Array  # the best mode, in the unconstrained parameters
+    direction: Array  # (searches, parameters)
+    distance: Array
+    width: Array
+    share: Array  # of the pair's mass, by Laplace's estimate; 0 where a search found no rival
+
+    @property
+    def exist(self) -> Array:
+        return (self.share > 0).any(-1)
+
+    def holds(self, frame: Affine, z: Array) -> Array:
+        """For each rival, whether the point `frame(z)` belongs to it more than to the best mode."""
+        along = z @ (frame.basis @ self.direction.T) + self.direction @ (frame.base - self.origin)
+        own = jnp.log(self.share / self.width) - ((along - self.distance) / self.width) ** 2 / 2
+        return own > jnp.log1p(-self.share) - along**2 / 2
+
 
 @struct
 class Start:
     """A target whitened by its mode and curvature, so that it is near a standard normal."""
 
     target: Target
-    at_mode: Array  # False if there was no single mode, and the whitening is only a guess
+    at_mode: Array  # False if no mode was found, and the whitening is only a guess
     status: Array
     facts: Any  # what the result needs to know about the problem, whatever the route
     single: Array = None  # whether float32 is precise enough for the log density
+    rivals: Rivals | None = None  # None if the posterior can have one mode only
+
+    @property
+    def several_modes(self) -> Array:
+        return jnp.array(False) if self.rivals is None else self.rivals.exist
 
 
 def tile_for(cost: int) -> int:

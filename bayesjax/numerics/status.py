@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from bayesjax.numerics.arrays import Array, is_traced, namespace
 class Status(IntEnum):
     """Whether a problem's answer can be trusted. The integers are stable.
 
-    Where several apply, the lowest code other than `OK` wins.
+    Where several apply, the lowest code other than `OK` wins, except that `SEVERAL_MODES` and
+    `POOR_POOLING` come straight after `PERFECT_FIT`: they cause the troubles that follow it.
     """
 
     OK = 0
@@ -35,6 +36,8 @@ class Status(IntEnum):
     NOT_IDENTIFIED = 14
     UNKNOWN_GROUP = 15
     MISSING_INPUT = 16
+    SEVERAL_MODES = 17
+    POOR_POOLING = 18
 
     @property
     def label(self) -> str:
@@ -50,6 +53,7 @@ class Status(IntEnum):
         return bool(is_usable(np.int32(self)))
 
 
+# A remedy names a route only if that route never gives the status.
 _REMEDIES = {
     Status.OK: "none needed",
     Status.INVALID_PRIOR: "give a finite mean, a positive definite precision and positive scales",
@@ -59,33 +63,44 @@ _REMEDIES = {
     Status.TOO_FEW_ROWS: "add rows, drop terms, or use a proper prior",
     Status.NO_MODE: "the data leave a parameter unbounded, as under separation; use a proper prior",
     Status.PERFECT_FIT: "the noise cannot be estimated; add rows or use a proper prior on sigma",
-    Status.COLLAPSED: "the particles are too close together; use the default kernel or MCMC",
-    Status.DIVERGED: "use MCMC, a higher target_accept, or another parametrisation",
-    Status.NOT_CONVERGED: "run for longer, or use MCMC",
-    Status.LOW_ESS: "take more draws, or use MCMC",
+    Status.COLLAPSED: "the particles are too close together; use MCMC",
+    Status.DIVERGED: "use a tighter prior, another parametrisation, or smaller steps",
+    Status.NOT_CONVERGED: "run for longer, or try another route or parametrisation",
+    Status.LOW_ESS: "raise num_draws, or try another parametrisation",
     Status.POOR_APPROXIMATION: "the posterior is far from this route's shape; use MCMC",
     Status.ILL_CONDITIONED: "centre and scale the columns and the response, or use float64",
     Status.NOT_IDENTIFIED: "the data do not identify some terms; drop constant or repeated columns",
     Status.UNKNOWN_GROUP: "the fit never saw this group; fit it first",
     Status.MISSING_INPUT: "fill in the row's missing or invalid predictors",
+    Status.SEVERAL_MODES: "the posterior has several modes, which this answer does not weigh; "
+    "choose between them by a prior or a constraint, or look for outliers",
+    Status.POOR_POOLING: "the population did not settle, or the group's own rows contradict it; "
+    "fit such groups under a prior that is not pooled",
 }
 
 
 def is_usable(status: Array) -> Array:
-    return (status == 0) | ((status >= Status.PERFECT_FIT) & (status <= Status.NOT_IDENTIFIED))
+    caveat = (status >= Status.PERFECT_FIT) & (status <= Status.NOT_IDENTIFIED)
+    return (status == 0) | caveat | (status >= Status.SEVERAL_MODES)
+
+
+def _place(status: Array) -> Array:
+    """In the order of winning. Codes are stable, so later ones are fitted in between."""
+    later = status - Status.MISSING_INPUT.value
+    return namespace(status).where(later > 0, 4 * Status.PERFECT_FIT.value + later, 4 * status)
 
 
 def worst(first: Array, second: Array) -> Array:
     """The status that wins."""
-    xp = namespace(first, second)
-    return xp.where((first == 0) | ((second != 0) & (second < first)), second, first)
+    wins = (first == 0) | ((second != 0) & (_place(second) < _place(first)))
+    return namespace(first, second).where(wins, second, first)
 
 
 def verdict(checks: dict[Status, Any]) -> Array:
     """The winning status among those whose condition holds."""
     xp = namespace(list(checks.values()))
     status = np.int32(Status.OK)
-    for code in sorted(checks, reverse=True):
+    for code in sorted(checks, key=lambda code: int(_place(code)), reverse=True):
         status = xp.where(checks[code], np.int32(code), status)
     return status
 
@@ -98,8 +113,15 @@ _NAMED = 3
 _PACKAGE = str(Path(__file__).parents[1])
 
 
-def warn_flagged(status: Array, describe: Callable[[int], str] | None = None) -> None:
-    """Give one warning for the whole batch, unless it is traced or all ok."""
+def warn_flagged(
+    status: Array,
+    describe: Callable[[int], str] | None = None,
+    remedies: Mapping[Status, str] | None = None,
+) -> None:
+    """Give one warning for the whole batch, unless it is traced or all ok.
+
+    `remedies` replace the usual ones, where the caller knows better.
+    """
     if is_traced(status) or not np.any(codes := np.asarray(status)):
         return
 
@@ -113,7 +135,8 @@ def warn_flagged(status: Array, describe: Callable[[int], str] | None = None) ->
     for code in np.unique(codes[codes != 0]):
         where = np.flatnonzero(codes == code)
         first = ", ".join(name(int(i)) for i in where[:_NAMED]) + ", ..." * (len(where) > _NAMED)
-        lines.append(f"  {len(where):,} {Status(code).label} ({first}): {Status(code).remedy}")
+        remedy = (remedies or {}).get(Status(code), Status(code).remedy)
+        lines.append(f"  {len(where):,} {Status(code).label} ({first}): {remedy}")
     warnings.warn("\n".join(lines), StatusWarning, stacklevel=_caller_depth())
 
 

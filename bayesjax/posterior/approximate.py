@@ -13,12 +13,13 @@ from bayesjax.model.priors import Prior
 from bayesjax.model.regression import Facts
 from bayesjax.numerics.arrays import Array, Shape, namespace
 from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.special import safe_sqrt
 from bayesjax.numerics.status import Status
 from bayesjax.posterior import mixture_prediction
 from bayesjax.posterior.approximations import Normal, Samples, normal_points
 from bayesjax.posterior.base import Count, Draws, Posterior
 from bayesjax.posterior.coefficients import lengths
-from bayesjax.posterior.empirical import NormalMarginal
+from bayesjax.posterior.empirical import NormalMarginal, ThinnedMarginal
 from bayesjax.posterior.marginals import Joint, Marginal
 from bayesjax.posterior.mixture_prediction import MixturePrediction
 from bayesjax.reduce.rows import Rows
@@ -77,6 +78,11 @@ class ApproximatePosterior(Posterior):
         extra = jnp.where(self.usable, jnp.exp(log_extra), jnp.nan)
         return Draws(coef, **{self.family.extra: extra} if self.family.extra else {})
 
+    @property
+    def kept_draws(self) -> int | None:
+        """How many draws are left, if the chains were thinned."""
+        return None
+
     def identifies(self, A: Array) -> Array:
         return self.facts.span.identifies(A.astype(self.dtype)) & self.usable
 
@@ -117,6 +123,11 @@ class SamplePosterior(ApproximatePosterior):
 
     approximation: Samples
 
+    @property
+    def kept_draws(self) -> int | None:
+        chains, draws = self.approximation.values.shape[-3:-1]
+        return None if self.approximation.table is None else chains * draws
+
     def _known(self) -> Array:
         return self._map(_known_coefficients)
 
@@ -152,12 +163,31 @@ class SamplePosterior(ApproximatePosterior):
 
     def points(self, x: Array, count: int) -> tuple[Array, Array]:
         coef, log_extra = self._split(self.approximation.spaced(count))
-        return coef @ x, log_extra
+        samples = self.approximation
+        if not samples.matched or (samples.table is None and samples.walked is None):
+            return coef @ x, log_extra
+        if self.family.extra == "sigma":
+            square = samples.mean[-1] ** 2 + samples.sd[-1] ** 2
+            log_extra += jnp.log(square / jnp.exp(2 * log_extra).mean()) / 2
+        return _matched((coef @ x)[None], *self._moments(x[None]))[0], log_extra
+
+    def _moments(self, A: Array) -> tuple[Array, Array]:
+        """The means and sds of `A @ coef` over all the draws, kept or not."""
+        samples = self.approximation
+        if samples.cov is None:
+            values = A @ samples.flat[:, : self.k].T
+            return values.mean(1), values.std(1, ddof=samples.ddof)
+        variances = jnp.sum(A @ samples.cov[: self.k, : self.k] * A, axis=1)
+        return A @ samples.mean[: self.k], safe_sqrt(jnp.maximum(variances, 0))
 
     def _combine(self, A: Array) -> Marginal:
-        samples = self.approximation
-        values = A.astype(self.dtype) @ samples.flat[:, : self.k].T
-        marginal = samples.kind(values.mean(1), values.std(1, ddof=samples.ddof), values)
+        samples, A = self.approximation, A.astype(self.dtype)
+        moments = self._moments(A)
+        if samples.table is None:
+            marginal = samples.kind(*moments, A @ samples.plenty[:, : self.k].T)
+        else:
+            kept = samples.values.reshape(-1, len(samples.mean))[:, : self.k]
+            marginal = ThinnedMarginal(*moments, _matched(A @ kept.T, *moments))
         return _masked(marginal, self.identifies(A))
 
     def _covariance(self, A: Array) -> Array:
@@ -165,6 +195,13 @@ class SamplePosterior(ApproximatePosterior):
             return A @ self.approximation.cov[: self.k, : self.k] @ A.T
         values = A @ self.approximation.flat[:, : self.k].T
         return jnp.atleast_2d(jnp.cov(values, ddof=self.approximation.ddof))
+
+
+def _matched(values: Array, mean: Array, sd: Array) -> Array:
+    """Each row of `values`, moved and stretched to a known mean and sd."""
+    centred = values - values.mean(1, keepdims=True)
+    own = safe_sqrt(jnp.mean(centred**2, axis=1))
+    return mean[:, None] + centred * (sd / jnp.where(own > 0, own, 1))[:, None]
 
 
 def _known_coefficients(post: ApproximatePosterior) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesjax.numerics.arrays import Array, namespace
-from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.pytree import static, struct
 from bayesjax.posterior.empirical import LEVELS, ParticleMarginal, SampleMarginal, TableMarginal
 from bayesjax.posterior.marginals import Marginal
 
@@ -23,6 +23,13 @@ class Samples:
     sd: Array
     table: Array = None  # (..., p, levels), once thinned
     cov: Array = None  # (..., p, p), once thinned
+    walked: Array = None  # (..., draws, p): for particles, which are too few for quantiles
+    # Whether predictions take their moments from all the draws, and not from those kept.
+    matched: bool = static(default=True)
+
+    @staticmethod
+    def upgraded(fields: dict) -> dict:
+        return {"walked": None, "matched": False} | fields
 
     @staticmethod
     def of(values: Array, diverging: Array = None) -> "Samples":
@@ -41,13 +48,18 @@ class Samples:
         return self.values.reshape(*batch, chains * draws, size)
 
     @property
+    def plenty(self) -> Array:
+        """The draws that quantiles come from, shaped as `flat`."""
+        return self.flat if self.walked is None else self.walked
+
+    @property
     def ddof(self) -> int:
         """Particles are placed to have the right spread; random draws lose a degree of freedom."""
         return int(self.diverging is not None)
 
     @property
     def kind(self) -> type[SampleMarginal]:
-        return SampleMarginal if self.ddof else ParticleMarginal
+        return SampleMarginal if self.ddof or self.walked is not None else ParticleMarginal
 
     def covariance(self) -> Array:
         if self.cov is not None:
@@ -69,7 +81,7 @@ class Samples:
     def marginal(self, part: slice | int, shape: tuple[int, ...] | None = None) -> Marginal:
         """Of some of the values, optionally arranged in `shape`."""
         kind = self.kind if self.table is None else TableMarginal
-        values = self.flat.mT if self.table is None else self.table
+        values = self.plenty.mT if self.table is None else self.table
         fields: tuple = self.mean[..., part], self.sd[..., part], values[..., part, :]
         if shape is not None:
             rank = self.mean.ndim - 1
@@ -83,7 +95,7 @@ class Samples:
 
     def spaced(self, count: int) -> Array:
         """For one problem: at most `count` draws, evenly spaced along the chains."""
-        return self.flat[:: -(-len(self.flat) // count)]
+        return self.plenty[:: -(-len(self.plenty) // count)]
 
 
 @struct

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesjax.engine.elementwise import guarded
-from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.arrays import Array, is_traced, namespace
 from bayesjax.numerics.pytree import static, struct
 from bayesjax.numerics.special import library
 from bayesjax.posterior.marginals import Marginal, Summarised
@@ -13,6 +13,23 @@ from bayesjax.posterior.marginals import Marginal, Summarised
 # The probabilities at which thinned chains keep their full length's quantiles.
 _LOWER = np.array([0, 0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.035, 0.05, 0.075])
 LEVELS = np.concatenate([_LOWER, np.arange(2, 19) / 20, 1 - _LOWER[::-1]])
+# A quantile of thinned chains needs about this many of their draws beyond it: 100 in all for 95%.
+MIN_TAIL_DRAWS = 2.5
+
+
+def require_draws(count: int, q: Any) -> None:
+    """Refuse a quantile that `count` kept draws are too few for. A traced q is taken as 2.5%."""
+    tail = 0.025 if is_traced(q) else float(np.min(np.minimum(q, 1 - np.asarray(q))))
+    if (count + 1) * tail < MIN_TAIL_DRAWS:
+        raise ValueError(
+            f"this fit kept {count} draws, too few for a quantile with {tail:.3g} beyond it; "
+            "fit again with a larger keep=, or leave keep out"
+        )
+
+
+def among(count: int, q: Any) -> Any:
+    """Where to read q among `count` random draws, whose i-th has i / (count + 1) below it."""
+    return namespace(q).clip((q * (count + 1) - 1) / (count - 1), 0, 1)
 
 
 @struct
@@ -76,6 +93,19 @@ class ParticleMarginal(SampleMarginal):
     def _quantile(self, q: Any) -> Array:
         count = self.values.shape[-1]
         return super()._quantile(namespace(q).clip((q * count - 0.5) / (count - 1), 0, 1))
+
+
+@struct
+class ThinnedMarginal(SampleMarginal):
+    """The moments are those of all the draws, and `values` are the few that were kept."""
+
+    def _quantile(self, q: Any) -> Array:
+        require_draws(self.values.shape[-1], q)
+        return super()._quantile(among(self.values.shape[-1], q))
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        require_draws(self.values.shape[-1], 0.025)
+        return super()._tail(x, upper)
 
 
 @struct

@@ -14,6 +14,7 @@ from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.special import invert, t_quantile
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.posterior.base import Batch, Count
+from bayesjax.posterior.empirical import among, require_draws
 from bayesjax.posterior.marginals import tail_probability
 from bayesjax.reduce.rows import Rows, screen
 
@@ -36,7 +37,7 @@ class MixturePrediction(Batch):
     aleatoric_var: Array
     epistemic_var: Array
     row_status: Array
-    source: Any  # has `family`, `identifies(X)`, `points(x, count)` and `_sample_one`
+    source: Any  # has `family`, `kept_draws`, `identifies(X)`, `points(x, count)` and `_sample_one`
     rows: Rows
 
     @property
@@ -45,6 +46,8 @@ class MixturePrediction(Batch):
 
     def _ends(self, fn: Any, level: Any) -> tuple[Array, Array]:
         tail = tail_probability(level)
+        if self.source.kept_draws is not None:
+            require_draws(self.source.kept_draws, tail)
         q = namespace(tail).asarray([tail, 1 - tail], self.mean.dtype)
         ends = self._map(fn, q, batch=(), work=self._work)
         return ends[..., 0], ends[..., 1]
@@ -83,6 +86,7 @@ def _each_row(source: Any, rows: Rows, count: int, fn: Any) -> Array:
 
 def _screened(source: Any, rows: Rows) -> tuple[Rows, Array]:
     rows, sound, _ = screen(replace(rows, y=None).filled(source.dtype))
+    rows = source.family.rounded(rows)
     sound &= source.family.in_support(rows)
     return replace(rows, weights=jnp.where(sound, rows.weights, 1)), sound
 
@@ -148,7 +152,8 @@ def _response_quantiles(pred: MixturePrediction, q: Array) -> Array:
 
 
 def _mean_quantiles(pred: MixturePrediction, q: Array) -> Array:
-    family = pred.source.family
+    family, kept = pred.source.family, pred.source.kept_draws
+    q = q if kept is None else among(kept, q)
     return _over_known_rows(
         pred, POINTS, lambda eta, _, row: family.mean(jnp.quantile(eta, q), row)
     )
@@ -158,6 +163,7 @@ def _log_prob(pred: MixturePrediction, y: Array) -> Array:
     family = pred.source.family
 
     def one(eta: Array, log_extra: Array, row: Rows) -> Array:
+        row = family.rounded(row)
         density = logsumexp(family.kernel(eta, log_extra, row), b=1 / len(eta))
         return jnp.where(family.in_support(row), density + family.constant(row), -jnp.inf)
 

@@ -12,6 +12,7 @@ from bayesjax.engine.elementwise import guarded
 from bayesjax.engine.keys import Seed, seeds
 from bayesjax.engine.machine import require_memory
 from bayesjax.model import beta
+from bayesjax.model.families import as_count
 from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace
 from bayesjax.numerics.pytree import static, struct
 from bayesjax.numerics.special import library
@@ -53,6 +54,7 @@ class BetaMarginal(Marginal):
 def screen_counts(successes: Array, trials: Array) -> tuple[Array, Array, Array]:
     """The counts, with those that are missing or invalid as none of none, and their status."""
     xp = namespace(successes, trials)
+    successes, trials = as_count(successes), as_count(trials)
     missing = xp.isnan(successes) | xp.isnan(trials)
     finite = xp.isfinite(successes) & xp.isfinite(trials)
     whole = (successes == xp.round(successes)) & (trials == xp.round(trials))
@@ -78,9 +80,10 @@ class BetaPosterior(Batch, Delegating):
         """From screened counts. Everything is broadcast to one batch."""
         xp = namespace(status, successes, prior)
         if learn is not None:
-            prior = BetaMarginal(
-                *(xp.asarray(p, successes.dtype) for p in learn(successes, trials))
-            )
+            *drawn, pooling = learn(successes, trials)
+            prior = BetaMarginal(*(xp.asarray(p, successes.dtype) for p in drawn))
+            # An earlier verdict was on a population that this one replaces.
+            status = worst(xp.where(status == Status.POOR_POOLING, 0, status), pooling)
         shapes = {"the counts": successes.shape, "the prior": prior.alphas.shape[:-1]}
         batch = broadcast_batches(shapes)
         prior = jax.tree.map(lambda p: xp.broadcast_to(p, (*batch, p.shape[-1])), prior)
@@ -127,8 +130,9 @@ class BetaPosterior(Batch, Delegating):
         old = xp.broadcast_arrays(self.status, status, self.successes, successes)
         status = worst(old[0], old[1])
         trials = sum(xp.broadcast_arrays(self.trials, trials))
-        warn_flagged(status)
-        return self.of(status, old[2] + old[3], trials, self.own_prior, self.learn)
+        post = self.of(status, old[2] + old[3], trials, self.own_prior, self.learn)
+        warn_flagged(post.status)
+        return post
 
     def sample(self, key: Any, num_draws: int) -> Array:
         """Draws of the proportion, `(..., num_draws)`."""
@@ -137,6 +141,7 @@ class BetaPosterior(Batch, Delegating):
     def predict(self, trials: Any = 1) -> "CountPrediction":
         """The distribution of the successes in further `trials`, which broadcast with the batch."""
         trials, largest = as_numbers(trials, "trials"), None
+        trials = as_count(trials) if trials.dtype.kind == "f" else trials
         if not is_traced(trials):
             values = np.asarray(trials)
             if not np.all(np.isfinite(values) & (values >= 0) & (values == np.round(values))):

@@ -10,14 +10,16 @@ from jax.tree_util import Partial
 from bayesjax.engine.axes import lift, spread, take
 from bayesjax.engine.keys import Seed, seeds
 from bayesjax.engine.mapping import map_problems
+from bayesjax.model.families import Gaussian
 from bayesjax.model.independent import Independent
+from bayesjax.model.pooling_checks import pooling_status
 from bayesjax.model.population import Pooled, Population
 from bayesjax.model.priors import Prior
 from bayesjax.model.scale_mixture import ScaleMixture, scale_mixture
 from bayesjax.numerics.arrays import Array, Shape, cast, namespace
 from bayesjax.numerics.pytree import replace, static, struct
 from bayesjax.numerics.quadrature import COARSE, FINE
-from bayesjax.numerics.status import is_usable
+from bayesjax.numerics.status import is_usable, worst
 from bayesjax.posterior.base import Batch, Count, Draws
 from bayesjax.posterior.marginals import Joint, Marginal
 from bayesjax.posterior.quadrature_marginals import (
@@ -147,7 +149,10 @@ def _summarise(factor: Factor, prior: Prior, pooled: Pooled | None) -> tuple:
     mix = scale_mixture(factor, prior, pooled is not None)
     coef = moments(mix, Rows(jnp.eye(factor.x.shape[1], dtype=factor.x.dtype), None))[:2]
     evidence = jnp.where(is_usable(mix.status), mix.log_evidence, jnp.nan)
-    return mix.status.astype(jnp.int32), coef, sigma_moments(mix), QuadratureDiagnostics(evidence)
+    status = mix.status
+    if isinstance(prior, Population):
+        status = worst(status, pooling_status(factor, prior, Gaussian(), coef[0]))
+    return status.astype(jnp.int32), coef, sigma_moments(mix), QuadratureDiagnostics(evidence)
 
 
 def _moments(post: QuadraturePosterior, rows: Rows) -> tuple[Array, Array, Array, Array]:

@@ -23,10 +23,14 @@ from bayesjax.model.population import Pooled, Population, ScaledInverseChi
 from bayesjax.model.scale_mixture import population_branch
 from bayesjax.numerics.arrays import Array, cast, is_traced
 from bayesjax.numerics.linalg import invert_upper
-from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.quadrature import COARSE
 from bayesjax.numerics.status import Status
 from bayesjax.reduce.factor import Factor
+
+# Rounding to steps of h leaves a variance of h^2 / 12. The least that a group can miss a tie by is
+# one step in one row, a sum of squares from h^2 / 2 to h^2. So the first is about this share of it.
+TIE_SHARE = 1 / 8
 
 
 @struct
@@ -121,6 +125,10 @@ class Evidence:
     def population(self, points: np.ndarray) -> Population:
         return self._unpacked(points)[0]
 
+    def learn(self) -> Population:
+        points, settled = draw_parameters(self, self.shape.start())
+        return replace(self.population(points), settled=settled)
+
 
 def _alone(factor: Factor) -> tuple[Residual, Array]:
     post = closed_form(factor, Jeffreys())
@@ -141,18 +149,29 @@ def learn_gaussian(factor: Factor, pooled: Pooled) -> Population:
     batch = np.broadcast_shapes(*(a.shape[: factor.n.ndim] for a in jax.tree.leaves(factor)))
     factor = cast(jax.tree.map(np.asarray, factor), np.float64)
     residual, status = map_problems(_alone, batch, factor, dtype=np.float64)
-    # A perfect fit's evidence is unbounded as the noise vanishes, so it cannot be let to teach.
-    barred = (Status.INVALID_DATA, Status.NO_DATA, Status.PERFECT_FIT)
+    barred = (Status.INVALID_DATA, Status.NO_DATA)
     teaches = np.flatnonzero(~np.isin(status, barred) & (pooled.coef | (residual.df > 0)))
-    if len(teaches) == 0:
-        raise ValueError("Pooled has nothing to learn from: no group has enough usable rows")
-    factor, residual = flat_take((factor, residual), batch, teaches)
-    own = residual.df > 0
-    variances = residual.rss[own] / residual.df[own]
+    factor, residual, status = flat_take((factor, residual, status), batch, teaches)
+    tied, own = status == Status.PERFECT_FIT, residual.df > 0
+    if tied.all():
+        raise ValueError(
+            "Pooled has nothing to learn from: no group has enough usable rows to leave a residual"
+        )
+    # A tie's evidence is unbounded as the noise vanishes, but all that it shows is a noise below
+    # the response's resolution. So it teaches with the residual that rounding would have hidden.
+    noisy, hidden = own & ~tied, 0.0
+    if noisy.any():
+        rss = residual.rss[noisy]
+        hidden = min(TIE_SHARE * rss.min(), np.median(rss / residual.df[noisy]))
+    elif tied.any():  # nothing shows the resolution, so the result is marked as not settled
+        hidden = TIE_SHARE * Units.of(factor).size ** 2
+    residual = replace(residual, rss=np.where(tied, hidden * residual.df, residual.rss))
+    typical = np.sqrt(np.median(residual.rss[own] / residual.df[own])) if own.any() else None
     if not pooled.coef:
-        evidence = Evidence(residual, Shape(0, True), np.sqrt(np.median(variances)))
-        return evidence.population(draw_parameters(evidence, evidence.shape.start()))
-    units = Units.of(factor)
-    typical = np.sqrt(np.median(variances)) / units.size if own.any() else 0.7
-    evidence = Evidence(units.standardise(factor), Shape(factor.x.shape[-1], True), typical)
-    return units.restore(evidence.population(draw_parameters(evidence, evidence.shape.start())))
+        return Evidence(residual, Shape(0, True), typical or 1.0).learn()
+    last = np.where(tied, np.sqrt(residual.rss), factor.y[:, -1])
+    factor = replace(factor, y=np.column_stack([factor.y[:, :-1], last]))
+    units, shape = Units.of(factor), Shape(factor.x.shape[-1], True)
+    found = Evidence(units.standardise(factor), shape, typical / units.size if typical else 0.7)
+    learnt = units.restore(found.learn())
+    return replace(learnt, settled=learnt.settled and bool(noisy.any() or not tied.any()))

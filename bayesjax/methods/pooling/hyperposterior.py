@@ -19,6 +19,8 @@ MAX_MOVE = 2.0  # in any one parameter; all are scaled so that their priors have
 MIN_GAIN = 1e-4  # twice the rise still expected in the log density
 # Above this gain the scores' outer product is a better curvature than any built up step by step.
 FAR_GAIN = 30.0
+# A search that stops with more gain left than this is over a standard error from the mode.
+SETTLED_GAIN = 1.0
 MAX_HMC_GROUPS = 300
 MAX_DIFFERENCED_GROUPS = 10_000
 CHAINS, WARMUP, KEPT, LEAPFROGS = 32, 6, 4, 4
@@ -107,12 +109,15 @@ def _hmc(
     return np.concatenate(kept)
 
 
-def draw_parameters(evaluate: Evaluate, start: np.ndarray) -> np.ndarray:
-    """`(draws, p)`. They depend on the evidence alone, so equal data give equal draws."""
+def draw_parameters(evaluate: Evaluate, start: np.ndarray) -> tuple[np.ndarray, bool]:
+    """`(draws, p)`, and whether the mode was reached. Equal evidence gives equal draws."""
     mode, gradient, scores = climb(evaluate, start)
     root, random = _spread(evaluate, mode, gradient, scores), np.random.default_rng(0)
     few = len(scores) <= MAX_HMC_GROUPS
     half = random.standard_normal(((CHAINS if few else num_draws(len(scores))) // 2, len(mode)))
     normal = np.concatenate([half, -half]) / np.sqrt(np.mean(half**2, axis=0))
     report(LABEL, 1, 1)
-    return _hmc(evaluate, mode + 0.7 * normal @ root, root, random) if few else mode + normal @ root
+    settled = bool(np.sum((gradient @ root) ** 2) < SETTLED_GAIN)
+    if few:
+        return _hmc(evaluate, mode + 0.7 * normal @ root, root, random), settled
+    return mode + normal @ root, settled

@@ -9,6 +9,7 @@ from scipy.special import digamma, expit, logit
 
 from bayesjax.methods.pooling.hyperposterior import draw_parameters
 from bayesjax.model.beta import log_pmf
+from bayesjax.model.pooling_checks import proportion_status
 from bayesjax.numerics.arrays import Array, is_traced
 from bayesjax.numerics.pytree import settings
 
@@ -26,16 +27,16 @@ def _shapes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class LearntBeta:
     """Marks a posterior whose prior is pooled, and learns it again after an update."""
 
-    def __call__(self, successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray, Array]:
         return _learn(successes, trials)
 
 
-def _learn(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Draws of a and b from their posterior, given the summed evidence of screened counts."""
+def _learn(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray, Array]:
+    """Draws of a and b, given the summed evidence of screened counts, and each count's status."""
     if is_traced(successes, trials):
         raise ValueError("Pooled learns from the whole batch, so call it outside jit and vmap")
-    s, n = (np.asarray(a, np.float64).ravel() for a in (successes, trials))
-    s, n = s[n > 0], n[n > 0]
+    successes, trials = (np.asarray(a, np.float64) for a in (successes, trials))
+    s, n = successes[trials > 0], trials[trials > 0]
     if len(n) < 2:
         raise ValueError(
             f"Pooled needs 2 or more problems with valid trials, not {len(n)}; give a and b"
@@ -52,4 +53,7 @@ def _learn(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray]:
         return value, scores.sum(1) - points, scores
 
     start = np.array([logit((s.sum() + 0.5) / (n.sum() + 1)) / LOGIT_SD, 0])
-    return _shapes(draw_parameters(evaluate, start))
+    points, settled = draw_parameters(evaluate, start)
+    a, b = _shapes(points)
+    mean = (np.median(a) + successes) / (np.median(a) + np.median(b) + trials)
+    return a, b, proportion_status(successes, trials, mean, settled)

@@ -29,7 +29,7 @@ from bayesjax.numerics.status import is_usable
 from bayesjax.reduce.factor import Factor, factorise
 from bayesjax.reduce.rows import Rows
 
-MAX_ROUNDS = 12
+MAX_ROUNDS = 40
 # Rounds end once the population moves by less than this many of its own standard errors.
 SETTLED = 0.3
 SMOOTHING_STEPS = 4
@@ -50,7 +50,10 @@ def _linearised(rows: Rows, family: Family) -> Factor:
 def _stand_in(rows: Rows, prior: Population, family: Family) -> tuple[Factor, Array]:
     """One group's pseudo-data, for a sigma of 1, and the mode of its extra parameter's log."""
     like, k = jnp.zeros((), jnp.float64), rows.k
-    start, data = start_regression(rows, prior, family, like), observe(rows, family, like.dtype)
+    start, data = (
+        start_regression(rows, prior, family, like, thorough=False),
+        observe(rows, family, like.dtype),
+    )
     frame, belief = start.target.frame, prior.belief(data, family)
     log_extra, seen = frame.base[k:].sum(), data.rows
     # In the population's own coordinates, where the prior is a standard Normal.
@@ -136,22 +139,29 @@ def learn_by_sites(parts: Sequence[Rows], family: Family) -> tuple[Population, P
             found, dfs=np.full(len(points), SIGMA_DF), scales=np.full(len(points), sigma)
         )
 
+    settled, taught = False, teaches
     for _ in range(MAX_ROUNDS):
         factor, log_extra = _over(_stand_in, parts, population(point[None]), family)
         teaches = np.flatnonzero(factor.valid & (factor.n > 0))
-        sigma = float(np.exp(np.median(log_extra[teaches])))
+        if len(teaches) == 0:
+            break
+        before, sigma = sigma, float(np.exp(np.median(log_extra[teaches])))
         # The stand-ins' noise is 1 whatever the response's unit, so that unit moves to the design.
         standard = units.standardise(flat_take(factor, (count,), teaches))
         evidence = Evidence(
             replace(standard, x=standard.x * units.size, y=standard.y * units.size), shape
         )
+        taught = teaches
         previous, (point, _, scores) = point, climb(evidence, point)
         moved = point - previous
-        if np.sum((scores @ moved) ** 2) + moved @ moved < SETTLED**2:
+        # One group's log sigma is known to about 1 / sqrt(2 n), and their median no worse.
+        drift = np.log(sigma / before) ** 2 * 2 * np.median(factor.n[teaches])
+        distance = np.sum((scores @ moved) ** 2) + moved @ moved + drift * (family.extra == "sigma")
+        if settled := bool(distance < SETTLED**2):
             break
 
-    points = draw_parameters(evidence, point)
+    points, reached = draw_parameters(evidence, point)
     log_evidence = np.zeros((count, len(points)))
-    log_evidence[teaches] = evidence.each(points)[0].T
-    learnt = population(points)
+    log_evidence[taught] = evidence.each(points)[0].T
+    learnt = replace(population(points), settled=settled and reached)
     return learnt, own_priors(learnt, log_evidence)
