@@ -50,10 +50,11 @@ class Reference:
     change: Array  # each draw's weight, less the weight that it has under the proposal's Normal
 
     def beyond(self, edge: Array, side: int) -> Array:
-        """The mass above (`side` 1) or below (-1) `edge`, for each parameter."""
+        """The mass above (`side` 1) or below (-1) each parameter's `edge`, then its variance."""
         basis, gap = self.proposal.basis, side * (edge - self.proposal.base)
         passed = (side * self.z @ basis > gap[None]).astype(gap.dtype)
-        return ndtr(-gap / jnp.linalg.norm(basis, axis=0)) + self.change @ passed
+        mass = ndtr(-gap / jnp.linalg.norm(basis, axis=0)) + self.change @ passed
+        return jnp.stack([mass, self.change**2 @ passed])
 
 
 @struct
@@ -148,13 +149,14 @@ def normal_log_ratios(target: Target, normal: Affine, seed: Seed) -> Array:
 
 def poor_ends(truth: Reference, mean: Array, sd: Array, target: Target) -> Array:
     """Whether a Normal's intervals end in the wrong place, as they do under heavy tails."""
-    near, far = (
-        jnp.stack([truth.beyond(mean + side * score * sd, side) for side in (-1, 1)])
+    (near, _), (far, variance) = (
+        jnp.stack([truth.beyond(mean + side * score * sd, side) for side in (-1, 1)], axis=1)
         for score in (END_SCORE, FAR_SCORE)
     )
     errors = (END_SCORE + ndtri(near)) / target.leniency()[None]
     close = (jnp.abs(errors) < MAX_END_ERROR).all(0) & (errors.mean(0) < MAX_WIDTH_ERROR)
-    return ~jnp.all(close & (far.sum(0) < MAX_FAR_MASS * target.leniency()))
+    most = far.sum(0) + 2 * jnp.sqrt(variance.sum(0))
+    return ~jnp.all(close & (most < MAX_FAR_MASS * target.leniency()))
 
 
 def accuracy(truth: Reference, mean: Array, sd: Array) -> Accuracy:

@@ -55,4 +55,5 @@ def disagrees(target: Target, z: Array, walked: Array) -> Array:
         jnp.abs(own.std(0) / sd - 1) + 2 * doubt < MAX_SD_ERROR * leniency
     )
     far = jnp.abs(values - own.mean(0)[None, None]) > FAR_SCORE * own.std(0)[None, None]
-    return ~jnp.all(close & (far.mean((0, 1)) < MAX_FAR_MASS * leniency))
+    most = far.mean((0, 1)) + 2 * far.mean(0).std(0) / len(z) ** 0.5
+    return ~jnp.all(close & (most < MAX_FAR_MASS * leniency))

@@ -1,15 +1,18 @@
 """`bj.fit_model` on NumPyro models whose posteriors are known."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import bayesjax as bj
-from tests.support.data import flagged, quietly
+from bayesjax.model.traced import LAPACK, _contents, one_matrix_at_a_time
+from tests.support.data import quietly
 
 
 def dice(counts, concentration, rolls):
@@ -34,7 +37,7 @@ def beyond(edge):
 def test_constrained_and_deterministic_sites_have_their_conjugate_posteriors():
     counts, concentration = np.array([[0, 4, 16], [7, 7, 6]]), np.array([1.0, 2, 0.5])
     post = bj.fit_model(
-        dice, {"counts": counts}, shared={"concentration": concentration, "rolls": 20}
+        dice, {"counts": counts}, shared={"concentration": pd.Series(concentration), "rolls": 20}
     )
     assert post.ok.all()
     assert post.draws["chances"].shape == (2, 4, 500, 3)
@@ -72,7 +75,8 @@ def test_a_funnel_is_right_or_flagged():
 
 def test_a_start_with_no_finite_density_is_replaced_or_flagged():
     edge = np.array([-10, 0.5, 1e4, np.nan])
-    post = flagged(bj.fit_model, beyond, {"edge": edge})
+    with pytest.warns(bj.StatusWarning, match=r"invalid_data \(3\).*NaN.*data\['edge'\]"):
+        post = bj.fit_model(beyond, {"edge": edge})
     assert_array_equal(post.ok[[0, 1, 3]], [True, True, False])
     mean, sd = post.sites["x"].mean, post.sites["x"].sd
     assert_allclose(mean[post.ok], edge[post.ok] + 6, atol=0.15)
@@ -99,3 +103,65 @@ def test_a_discrete_latent_site_is_refused_by_name():
 
     with pytest.raises(ValueError, match="side"):
         bj.fit_model(mixture, {"y": np.ones(2)})
+
+
+def test_a_param_is_refused_by_name():
+    def model(y):
+        numpyro.sample(
+            "y", dist.Normal(numpyro.sample("m", dist.Normal()), numpyro.param("s", 1.0)), obs=y
+        )
+
+    with pytest.raises(ValueError, match=r"'s' is a numpyro\.param"):
+        bj.fit_model(model, {"y": np.ones(2)})
+
+
+def test_a_model_is_compiled_again_only_if_what_it_reads_has_changed(compilations):
+    outside = {"centres": np.zeros(2), "scale": 1.0}
+
+    def model(y):
+        m = numpyro.sample("m", dist.Normal(outside["centres"], outside["scale"]))
+        numpyro.sample("y", dist.Normal(m), obs=y)
+
+    def means():
+        return bj.fit_model(model, {"y": np.full((1, 2), 2.0)}, bj.Laplace()).sites["m"].mean[0]
+
+    assert_allclose(means(), [1, 1])
+    compilations.clear()
+    means()
+    assert compilations == []
+    outside["centres"][1] = 4
+    assert_allclose(means(), [1, 3])
+    outside["scale"] = 2.0
+    assert_allclose(means(), [1.6, 2.4])
+
+
+def test_a_multivariate_normal_has_its_conjugate_posterior():
+    def model(y, cov):
+        m = numpyro.sample("m", dist.Normal(0, 1).expand([30]).to_event())
+        numpyro.sample("y", dist.MultivariateNormal(m, cov), obs=y)
+
+    rng = np.random.default_rng(0)
+    roots, y = rng.normal(size=(16, 30, 60)), rng.normal(size=(16, 30))
+    cov = roots @ roots.mT / 60
+    post = bj.fit_model(model, {"y": y, "cov": cov}, bj.Laplace())
+    expected = np.linalg.solve(np.eye(30) + cov, y[..., None])[..., 0]
+    assert_allclose(post.sites["m"].mean, expected, atol=1e-8)
+
+
+def test_no_lapack_call_is_left_batched():
+    def fn(matrices):
+        def value(A):
+            looped = jax.lax.map(jnp.linalg.eigvalsh, A)
+            return jnp.linalg.slogdet(A)[1].sum() + jnp.linalg.inv(A).sum() + looped.sum()
+
+        return jax.grad(value)(matrices)
+
+    roots = np.random.default_rng(0).normal(size=(3, 2, 4, 9)).astype(np.float32)
+    mended = jax.vmap(one_matrix_at_a_time(fn))
+    calls = [
+        eqn
+        for eqn in _contents(jax.make_jaxpr(mended)(roots @ roots.mT))
+        if hasattr(eqn, "primitive") and eqn.primitive.name in LAPACK
+    ]
+    assert {eqn.invars[0].aval.ndim for eqn in calls} == {2}
+    assert_allclose(*(jax.jit(f)(roots @ roots.mT) for f in (mended, jax.vmap(fn))), atol=1e-4)

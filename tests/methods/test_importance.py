@@ -23,12 +23,14 @@ def judge(shift, scale):
     target = Standard(Affine.identity(4, jnp.float32), jnp.zeros(()))
     guide = Affine(jnp.zeros(4).at[0].set(shift), jnp.diag(jnp.ones(4).at[1].set(scale)))
     truth = importance.reference(target, guide, seeds(0, ()))[0]
-    return truth, importance.accuracy(truth, guide.base, jnp.diagonal(guide.basis)).poor(target)
+    moments = guide.base, jnp.diagonal(guide.basis)
+    poor = importance.accuracy(truth, *moments).poor(target)
+    return truth, poor | importance.poor_ends(truth, *moments, target)
 
 
 @pytest.mark.parametrize(
     ("shift", "scale", "poor"),
-    [(0, 1, False), (0.05, 0.95, False), (0, 0.74, True), (0.3, 1, True)],
+    [(0, 1, False), (0.05, 0.95, False), (0, 0.74, True), (0, 0.87, True), (0.3, 1, True)],
 )
 def test_the_true_moments_are_recovered_and_a_poor_guide_is_caught(shift, scale, poor):
     truth, verdict = judge(float(shift), float(scale))

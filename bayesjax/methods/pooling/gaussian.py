@@ -130,7 +130,8 @@ class Evidence:
         return replace(self.population(points), settled=settled)
 
 
-def _alone(factor: Factor) -> tuple[Residual, Array]:
+def alone(factor: Factor) -> tuple[Residual, Array]:
+    """A group's residual and status under least squares."""
     post = closed_form(factor, Jeffreys())
     return Residual(post.solution.rss, factor.count - post.solution.rank), post.status
 
@@ -148,7 +149,7 @@ def learn_gaussian(factor: Factor, pooled: Pooled) -> Population:
     refuse_traced(factor)
     batch = np.broadcast_shapes(*(a.shape[: factor.n.ndim] for a in jax.tree.leaves(factor)))
     factor = cast(jax.tree.map(np.asarray, factor), np.float64)
-    residual, status = map_problems(_alone, batch, factor, dtype=np.float64)
+    residual, status = map_problems(alone, batch, factor, dtype=np.float64)
     barred = (Status.INVALID_DATA, Status.NO_DATA)
     teaches = np.flatnonzero(~np.isin(status, barred) & (pooled.coef | (residual.df > 0)))
     factor, residual, status = flat_take((factor, residual, status), batch, teaches)

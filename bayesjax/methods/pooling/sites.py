@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take
 from bayesjax.engine.mapping import map_problems
-from bayesjax.methods.pooling.gaussian import Evidence, refuse_traced
+from bayesjax.methods.pooling.gaussian import Evidence, alone, refuse_traced
 from bayesjax.methods.pooling.hyperposterior import LABEL, climb, draw_parameters
 from bayesjax.methods.pooling.parameters import Shape, Units
 from bayesjax.model.families import Family
@@ -25,11 +25,11 @@ from bayesjax.model.target import tile_for
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace
-from bayesjax.numerics.status import is_usable
+from bayesjax.numerics.status import Status, is_usable
 from bayesjax.reduce.factor import Factor, factorise
 from bayesjax.reduce.rows import Rows
 
-MAX_ROUNDS = 40
+MAX_ROUNDS = 24
 # Rounds end once the population moves by less than this many of its own standard errors.
 SETTLED = 0.3
 SMOOTHING_STEPS = 4
@@ -139,13 +139,18 @@ def learn_by_sites(parts: Sequence[Rows], family: Family) -> tuple[Population, P
             found, dfs=np.full(len(points), SIGMA_DF), scales=np.full(len(points), sigma)
         )
 
+    # A group that leaves no residual has the sigma that it is given, or less, and would drag the
+    # median down round after round.
+    residual, status = map_problems(alone, (count,), first, dtype=np.float64)
+    noisy = (residual.df > 0) & (status != Status.PERFECT_FIT)
     settled, taught = False, teaches
     for _ in range(MAX_ROUNDS):
         factor, log_extra = _over(_stand_in, parts, population(point[None]), family)
         teaches = np.flatnonzero(factor.valid & (factor.n > 0))
         if len(teaches) == 0:
             break
-        before, sigma = sigma, float(np.exp(np.median(log_extra[teaches])))
+        shows = teaches[noisy[teaches]] if noisy[teaches].any() else teaches
+        before, sigma = sigma, float(np.exp(np.median(log_extra[shows])))
         # The stand-ins' noise is 1 whatever the response's unit, so that unit moves to the design.
         standard = units.standardise(flat_take(factor, (count,), teaches))
         evidence = Evidence(
