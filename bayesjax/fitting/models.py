@@ -88,10 +88,9 @@ def fit_model(
         program = inspect_model(model, one | arrays, constants, dtype)
     size = max(program.size, sum(math.prod(shape) for _, shape in program.reported))
     method.check_memory(batch[0], size, dtype)
-    prepare, on_sites = (
-        one_matrix_at_a_time(fn) if program.calls_lapack else fn
-        for fn in (start_program, _on_sites)
-    )
+    prepare, on_sites = start_program, _on_sites
+    if program.calls_lapack:
+        prepare, on_sites = one_matrix_at_a_time(prepare), one_matrix_at_a_time(on_sites)
     outcome, _ = method.solve(prepare, (own, program), seed, batch, dtype, size, arrays)
     samples = outcome.approximation
     if isinstance(samples, Normal):

@@ -85,7 +85,9 @@ def inspect_model(
     jax.eval_shape(look, dict(arrays))
     if not latent:
         raise ValueError("the model has no latent site to infer")
-    program = Program(model, *(tuple(each.items()) for each in (constants, latent, reported)))
+    program = Program(
+        model, tuple(constants.items()), tuple(latent.items()), tuple(reported.items())
+    )
 
     def everything(z: Array, frame: Affine, arrays: dict[str, Any]) -> tuple:
         target = ProgramTarget(frame, None, arrays, None, program)

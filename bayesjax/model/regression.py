@@ -220,7 +220,7 @@ def _other_starts(
             return z
         return jnp.append(z, (log_extra - rough.frame.base[k]) / rough.frame.basis[k, k])
 
-    starts = []
+    starts: list[Array] = []
     if isinstance(family, StudentT):
         starts += map(point, *robust_fits(eta, data, family.df))
     # With no extra parameter the likelihood is log-concave, and a Normal prior keeps it so.
