@@ -22,7 +22,7 @@ _HOMES = {
     "bayesjax.model.independent": ("Independent",),
     "bayesjax.model.population": ("Pooled", "Population"),
     "bayesjax.model.weak": ("Weak",),
-    "bayesjax.model.families": ("StudentT",),
+    "bayesjax.model.families": ("Gaussian", "StudentT"),
     "bayesjax.numerics.status": ("Status", "StatusWarning"),
     "bayesjax.fitting.hypotheses": ("bayes_rule",),
     "bayesjax.fitting.proportions": ("beta_binomial",),

@@ -20,7 +20,6 @@ LAYERS = [
     "posterior",
     "model",
     "reduce",
-    "kernels",
     "engine",
     "storage",
     "numerics",

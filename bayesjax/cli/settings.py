@@ -14,7 +14,7 @@ from bayesjax.tables.errors import InputError, quoted, suggestion
 
 PRIORS = ("Jeffreys", "Conjugate", "Zellner", "Independent", "Weak", "Pooled")
 METHODS = ("Exact", "Laplace", "MCMC", "HMC", "NUTS", "SVI", "SVGD")
-FAMILIES = ("StudentT",)
+FAMILIES = ("Gaussian", "StudentT")
 DISTRIBUTIONS = (
     *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform"),
     *("HalfNormal", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal"),

@@ -1,7 +1,8 @@
 """Run a pure function of one problem over a batch.
 
 Every leaf of the arguments starts with the batch's axes, each of full length or of length 1
-(shared). JAX input is `vmap`ped where it lies. NumPy input runs in tiles of a few fixed sizes, so
+(shared). JAX input is `vmap`ped where it lies, in a loop if its temporaries
+would be large. NumPy input runs in tiles of a few fixed sizes, so
 memory is bounded and a new batch size seldom compiles. Each tile is sharded over all local devices,
 and several are under way at once, so that one's transfers overlap another's arithmetic.
 """
@@ -25,6 +26,7 @@ from bayesjax.engine.tiles import (
     CACHE_BYTES,
     DEVICE_TILES_AT_ONCE,
     compiled_tile,
+    program_tiles,
     run_tiles,
     slices,
 )
@@ -48,7 +50,8 @@ def map_problems(
 
     `fn` must be the same object on every call, or it compiles again. `work` is the number of
     values that one problem creates beyond its input, and sizes the tiles. `tile` fixes their size
-    on a CPU whatever the batch, for loops in which a change of rounding would change the draws.
+    on a CPU whatever the batch, for loops in which a change of rounding would change the draws;
+    only those have their JAX input tiled too.
     `shared` holds further arguments, which have no batch axes.
     """
     require_own_threads()
@@ -58,7 +61,8 @@ def map_problems(
     dtype = np.dtype(dtype)
     if has_jax(leaves):
         leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
-        return _run_whole(fn, tree, batch, devices.batch_sharding(leaves, len(batch)), leaves)
+        sharding = devices.batch_sharding(leaves, len(batch))
+        return _run_whole(fn, tree, batch, sharding, work if tile else 0, leaves)
     leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
     # Loops of a fixed tile keep one program for every batch, so they look for nothing to share.
     axes = tuple(
@@ -103,12 +107,56 @@ def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
     return call
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _in_tiles(call: Callable[..., Any], batch: Shape, work: int, *leaves: Any) -> Any:
+    """A loop over tiles of the first axis. Each takes every so many problems, so that it is spread
+    over the devices as the batch is."""
+    count, rank = math.prod(batch), len(batch)
+    own = sum(math.prod(a.shape[rank:]) for a in leaves if math.prod(a.shape[:rank]) == count)
+    tiles = (
+        program_tiles(batch[0], own * count // batch[0], work * count // batch[0])
+        if count > 1
+        else 1
+    )
+    if tiles == 1:
+        return over_axes(call, batch, *leaves)
+    size = -(-batch[0] // tiles)
+
+    def dealt(a: Any) -> Any:
+        padding = [(0, size * tiles - len(a))] + [(0, 0)] * (a.ndim - 1)
+        return jnp.pad(a, padding, "edge").reshape(size, tiles, *a.shape[1:])
+
+    stacks = [a if len(a) == 1 else dealt(a) for a in leaves]
+    likes = [
+        a if len(a) == 1 else jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype) for a in leaves
+    ]
+    one = jax.jit(partial(over_axes, call, (size, *batch[1:])))
+
+    def step(at: Any, out: Any) -> Any:
+        found = one(
+            *(a if len(a) == 1 else stack[:, at] for a, stack in zip(leaves, stacks, strict=True))
+        )
+        return jax.tree.map(
+            partial(jax.lax.dynamic_update_index_in_dim, index=at, axis=1), out, found
+        )
+
+    blank = jax.tree.map(
+        lambda a: jnp.zeros((size, tiles, *a.shape[1:]), a.dtype), one.eval_shape(*likes)
+    )
+    out = jax.lax.fori_loop(0, tiles, step, blank)
+    return jax.tree.map(lambda a: a.reshape(size * tiles, *a.shape[2:])[: batch[0]], out)
+
+
+@partial(jax.jit, static_argnums=range(5))
 def _run_whole(
-    fn: Callable[..., Any], tree: Any, batch: Shape, sharding: NamedSharding | None, leaves: Any
+    fn: Callable[..., Any],
+    tree: Any,
+    batch: Shape,
+    sharding: NamedSharding | None,
+    work: int,
+    leaves: Any,
 ) -> Any:
     own = sharding.shard_shape(batch) if sharding else batch
-    call = partial(over_axes, _on_leaves(fn, tree), own)
+    call = partial(_in_tiles, _on_leaves(fn, tree), own, work)
     if sharding is None:
         return call(*leaves)
     specs = [

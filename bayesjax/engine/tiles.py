@@ -24,6 +24,8 @@ DEVICE_TILES_AT_ONCE = 4
 TILE_RATIO = 64
 # A tile of thousands is not used for a batch this many times smaller.
 MAX_PADDING = 4
+# A compiled program is not cut into tiles whose temporaries have fewer values than this.
+PROGRAM_VALUES = 2**23
 
 
 def slices(total: int, size: int) -> list[slice]:
@@ -49,6 +51,15 @@ def kernel_tiles(count: int, problem_bytes: int) -> list[slice]:
     """For a CPU kernel, which takes any length: enough tiles to keep every core busy."""
     share = min(max(count * problem_bytes // (2 * cores()), THREAD_BYTES), STREAM_BYTES)
     return slices(count, max(-(-share // max(problem_bytes, 1)), 1))
+
+
+def program_tiles(count: int, own: int, work: int) -> int:
+    """How many tiles keep the temporaries, `work` values a problem, near the `own` of the input.
+
+    A divisor of `count` is preferred, since it needs no padding.
+    """
+    least = max(min(-(-work // max(own, 1)), count * work // PROGRAM_VALUES, count), 1)
+    return next((n for n in range(least, 2 * least) if count % n == 0), least)
 
 
 @cache

@@ -6,7 +6,8 @@ from bayesjax.methods.base import Method
 from bayesjax.methods.exact import Exact
 from bayesjax.methods.mcmc import MCMC
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
-from bayesjax.model.families import Family, Gaussian, as_family
+from bayesjax.model.families import Family, Gaussian, KnownGaussian, as_family
+from bayesjax.model.known_noise import KnownNoise
 from bayesjax.model.population import Pooled, Population
 from bayesjax.model.priors import Prior
 from bayesjax.model.weak import Weak
@@ -36,6 +37,12 @@ def choose(
         raise TypeError(
             f"prior must be such as bj.Conjugate(...) or bj.Independent(...), not {prior!r}"
         )
+    if isinstance(family, Gaussian) and family.sigma is not None:
+        prior = KnownNoise.of(prior, family.sigma)
+    if gaussian:
+        if isinstance(family, KnownGaussian) and not isinstance(prior, KnownNoise):
+            raise ValueError("say what the known noise is, as in family=bj.Gaussian(sigma=1.0)")
+        family = KnownGaussian() if isinstance(prior, KnownNoise) else family
     if isinstance(prior, ConjugatePrior) and not gaussian:
         raise ValueError(
             f"{type(prior).__name__} is a prior for the gaussian family; "
@@ -46,7 +53,8 @@ def choose(
     if isinstance(prior, Population) and (prior.dfs is None) == (family.extra == "sigma"):
         raise ValueError(f"this population was learnt for another family than {family.name}")
     for name in ("sigma", "dispersion"):
-        if getattr(prior, name, None) is not None and family.extra != name:
+        own = prior.coef if isinstance(prior, KnownNoise) else prior
+        if getattr(own, name, None) is not None and family.extra != name:
             raise ValueError(f"the prior has a {name}, but the {family.name} family does not")
     if method is None:
         method = Exact() if Exact.applies(family, prior) else MCMC()

@@ -44,6 +44,10 @@ class Method:
     def fit(self, problems: Problems) -> Any:
         raise NotImplementedError
 
+    def update(self, post: Any, rows: Rows, batch: Shape, discount: Any, dtype: np.dtype) -> Any:
+        """Take an approximation as the prior for more rows."""
+        post.require_updatable()
+
     def retry(self, post: Any, rows: Rows, batch: Shape) -> Any:
         """Make any attempts that a traced fit could not."""
         return post

@@ -4,7 +4,7 @@ from bayesjax.engine.axes import lift
 from bayesjax.methods.base import Method, Problems
 from bayesjax.methods.pooling.gaussian import learn_gaussian
 from bayesjax.model.conjugate import ConjugatePrior
-from bayesjax.model.families import Family, Gaussian
+from bayesjax.model.families import Family, Gaussian, KnownGaussian
 from bayesjax.model.population import Pooled
 from bayesjax.model.priors import Prior
 from bayesjax.numerics.arrays import Shape
@@ -55,7 +55,8 @@ class Exact(Method):
         uses: frozenset[str],
         terms: tuple[str, ...] | None,
     ) -> Posterior:
-        fixed = {"method": self, "family": Gaussian(), "uses": uses}
+        family = KnownGaussian() if prior.knows_noise else Gaussian()
+        fixed = {"method": self, "family": family, "uses": uses}
         if isinstance(prior, ConjugatePrior):
             return ConjugatePosterior.from_factor(factor, prior, batch, **fixed)
         pooled = prior if isinstance(prior, Pooled) else None

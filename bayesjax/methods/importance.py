@@ -65,8 +65,7 @@ class Accuracy:
     sd_ratio: Array
     effective_draws: Array
 
-    def poor(self, target: Target) -> Array:
-        leniency = target.leniency()
+    def poor(self, leniency: Array) -> Array:
         close = (jnp.abs(self.mean_error) < MAX_MEAN_ERROR * leniency) & (
             jnp.abs(self.sd_ratio - 1) < MAX_SD_ERROR * leniency
         )

@@ -116,7 +116,8 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
         Status.COLLAPSED: diagnostics.spread < MIN_SPREAD,
         Status.NOT_CONVERGED: ~diagnostics.converged,
         Status.SEVERAL_MODES: _misweighs_a_mode(start, z),
-        Status.POOR_APPROXIMATION: found.poor(target) | walk.disagrees(target, z, walked),
+        Status.POOR_APPROXIMATION: found.poor(target.leniency())
+        | walk.disagrees(target, z, walked),
     }
     status = worst(start.status, verdict(checks))
 

@@ -141,7 +141,7 @@ def _svi(start: Start, seed: Seed, method: SVI, shared: Any) -> Outcome:
     mean = target.frame(fitted.base)
     sd = jnp.linalg.norm(basis, axis=0)
     found = importance.accuracy(truth, mean, sd)
-    poor = found.poor(target) | importance.poor_ends(truth, mean, sd, target)
+    poor = found.poor(target.leniency()) | importance.poor_ends(truth, mean, sd, target)
     pairs = log_ratios.reshape(2, -1).mean(0)  # mirrored draws are not independent
     diagnostics = VariationalDiagnostics(
         **vars(found),

@@ -20,6 +20,8 @@ class Belief:
     centre: Array
     log_det: Array  # of `mixing`
     status: Array
+    # (a, b), where a (log extra - b) is added to `mixing @ coef`: the two are then correlated.
+    tilt: tuple[Array, Array] | None = None
 
     @staticmethod
     def of(prior: Independent, k: int, dtype: Any) -> "Belief":
@@ -32,8 +34,6 @@ class Belief:
         parts = replace(standard_normal(k, dtype, prior.sigma), dispersion=prior.dispersion)
         log_det = jnp.log(jnp.abs(jnp.diagonal(mixing))).sum()
         return Belief(parts, mixing, mixing @ loc, log_det, verdict({Status.INVALID_PRIOR: ~valid}))
-
-    unmixed = of
 
 
 def standard_normal(k: int, dtype: Any, sigma: Any = None) -> Independent:

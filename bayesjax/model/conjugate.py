@@ -34,7 +34,6 @@ class PriorRows:
 class ConjugatePrior(Prior):
     is_proper = False
     is_diagonal = False
-    knows_noise = False
     # Whether each identified coefficient costs the noise a degree of freedom.
     counts_columns = False
 

@@ -105,7 +105,17 @@ class _LocationScale(Family):
 
 @settings
 class Gaussian(_LocationScale):
+    """The family y = eta + sigma e / sqrt(w), for standard Normal e.
+
+    `sigma` is estimated unless it is given, as a number or as `(...)` with one for each problem.
+    """
+
     name = "gaussian"
+    sigma: Any = None
+
+    @staticmethod
+    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+        return {"sigma": None} | fields
 
     def kernel(self, eta: Array, log_extra: Array, rows: Rows) -> Array:
         return -log_extra - self._standard(eta, log_extra, rows) ** 2 / 2
@@ -122,6 +132,13 @@ class Gaussian(_LocationScale):
     def sample(self, key: jax.Array, eta: Array, log_extra: Array, rows: Rows) -> Array:
         noise = jax.random.normal(key, eta.shape, eta.dtype)
         return eta + noise * jnp.exp(log_extra) / jnp.sqrt(rows.weights)
+
+
+@settings
+class KnownGaussian(Gaussian):
+    """What a fit makes of `Gaussian(sigma=...)`. Its prior holds sigma, which may be traced."""
+
+    extra = None  # type: ignore[assignment]
 
 
 @settings
@@ -275,5 +292,8 @@ def as_family(family: Any) -> Family:
     if isinstance(family, Family):
         return family
     if not isinstance(family, str) or family not in FAMILIES:
-        raise ValueError(f"family must be one of {list(FAMILIES)} or StudentT(df), not {family!r}")
+        raise ValueError(
+            f"family must be one of {list(FAMILIES)} or such as bj.StudentT(df) or "
+            f"bj.Gaussian(sigma), not {family!r}"
+        )
     return FAMILIES[family]

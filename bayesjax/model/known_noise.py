@@ -26,6 +26,7 @@ class KnownNoise(ConjugatePrior):
 
     @staticmethod
     def of(prior: Prior, sigma: Any) -> "KnownNoise":
+        prior = prior.coef if isinstance(prior, KnownNoise) else prior
         prior = Independent(None) if isinstance(prior, Jeffreys) else prior
         if not isinstance(prior, Independent) or prior.sigma is not None:
             raise ValueError(
@@ -81,6 +82,12 @@ class KnownNoise(ConjugatePrior):
 
     def standardised(self, factor: Factor) -> Factor:
         """The same likelihood, for noise of sd 1."""
-        sigma = self.checked_sigma()[0]
+        sigma, valid = self.checked_sigma()
         log_weight = factor.log_weight - 2 * factor.count * jnp.log(sigma)
-        return replace(factor, x=factor.x / sigma, y=factor.y / sigma, log_weight=log_weight)
+        return replace(
+            factor,
+            x=factor.x / sigma,
+            y=factor.y / sigma,
+            log_weight=log_weight,
+            valid=factor.valid & valid,
+        )

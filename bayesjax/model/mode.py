@@ -5,9 +5,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from bayesjax.engine.operation import Operation
 from bayesjax.model.target import Affine, Target
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
+from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import struct
 
 MAX_STEPS = 100
@@ -29,6 +31,22 @@ def _curvature(log_density: Callable[[Array], Array], z: Array) -> tuple[Array, 
     return value, gradient, -jax.vmap(linear)(jnp.eye(len(z), dtype=z.dtype))[1]
 
 
+def _by_eigenvalues(A: Array) -> tuple[Array, Array]:
+    """The inverse of `A` with its eigenvalues made positive, and whether they already were."""
+    (values, vectors), least = eigh(A), 8 * jnp.finfo(A.dtype).eps
+    return vectors / jnp.maximum(jnp.abs(values), least)[None] @ vectors.T, values[0] > least
+
+
+def _by_cholesky(A: Array) -> tuple[tuple[Array, Array], Array]:
+    root = invert_upper(cholesky(A))
+    return (root @ root.T, jnp.array(True)), 8 * jnp.finfo(A.dtype).eps * jnp.sum(root**2) < 1
+
+
+_positive_inverse = Operation(
+    lambda A: (A, Like((), bool)), careful=_by_eigenvalues, quick=_by_cholesky, quick_on_cpu=False
+)
+
+
 def find_mode(target: Target, start: Array) -> Mode:
     """Climb from `start`. No derivative passes through the search."""
     target, start = jax.lax.stop_gradient((target, start))
@@ -40,9 +58,9 @@ def find_mode(target: Target, start: Array) -> Mode:
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(hessian).all()
         diagonal = jnp.abs(jnp.diagonal(hessian))
         unit = jnp.where(diagonal > 0, diagonal, 1) ** -0.5
-        values, vectors = eigh(jnp.where(finite, hessian * jnp.outer(unit, unit), 0))
-        vectors *= unit[:, None]
-        inverse = vectors / jnp.maximum(jnp.abs(values), 8 * eps)[None] @ vectors.T
+        units, identity = jnp.outer(unit, unit), jnp.eye(len(z), dtype=z.dtype)
+        inverse, concave = _positive_inverse(jnp.where(finite, hessian * units, identity))
+        inverse *= units
         direction = inverse @ gradient
         gain = gradient @ direction
         lost_in_rounding = gain < 16 * eps * (1 + jnp.abs(value))
@@ -62,7 +80,7 @@ def find_mode(target: Target, start: Array) -> Mode:
         # A kink, as under a double-exponential prior, stalls the search at a true mode.
         stalled = ~moved | (share * gain < eps**0.5 * (share < 1e-3))
         stop = ~finite | stalled | (lost_in_rounding & small)
-        found = stop & finite & (values[0] > 8 * eps) & (gain < 4 * len(z))
+        found = stop & finite & concave & (gain < 4 * len(z))
         point = jnp.where(moved & finite, z + share * direction, z)
         return count + 1, stop, Mode(point, value, inverse, found)
 

@@ -13,7 +13,7 @@ from numpyro.distributions import constraints
 from bayesjax.model.belief import Belief, standard_normal
 from bayesjax.model.independent import Independent
 from bayesjax.model.priors import Prior
-from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.numerics.arrays import Array, Shape, has_values, is_traced, namespace
 from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import build, replace, settings, static, struct
 
@@ -101,7 +101,7 @@ class Population(Prior):
         return self.dfs.shape[:-1] if self.means is None else self.means.shape[:-2]
 
     def __repr__(self) -> str:
-        if is_traced(self) or self.batch:
+        if not has_values(self) or self.batch:
             return f"Population(batch={self.batch})"
         lines = ["Population"]
         if self.means is not None:
@@ -134,7 +134,7 @@ class Population(Prior):
         noise = None if self.dfs is None else ScaledInverseChi(self.dfs, self.scales)
         if self.means is None:
             flat = build(Independent, coef=(), sigma=noise, dispersion=None, columns=())
-            return Belief.unmixed(flat, k, dtype)
+            return Belief.of(flat, k, dtype)
         mixing = invert_upper(self.roots)
         log_det = jnp.log(jnp.abs(jnp.diagonal(mixing))).sum()
         parts = standard_normal(k, dtype, noise)

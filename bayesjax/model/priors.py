@@ -19,6 +19,7 @@ class Prior:
 
     # Whether the coefficients are Normal or flat, given sigma.
     is_normal = True
+    knows_noise = False
 
     def bind(self, k: int, terms: Sequence[str] | None = None) -> tuple[Self, Shape]:
         """Check the prior against k coefficients, and give all its leaves the same batch rank."""

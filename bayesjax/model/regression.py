@@ -1,6 +1,7 @@
 """A regression's log density, and the starting point from which every route sees it whitened."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from bayesjax.model.closed_form import MAX_ROUNDING_SHARE, closed_form, log_evid
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
 from bayesjax.model.families import Family, StudentT
 from bayesjax.model.independent import Independent
+from bayesjax.model.known_noise import KnownNoise
 from bayesjax.model.mode import find_mode
 from bayesjax.model.observed import Observed, observe
 from bayesjax.model.priors import Prior
@@ -21,8 +23,9 @@ from bayesjax.model.starts import robust_fits, weighted_fit
 from bayesjax.model.target import Affine, Start, Target
 from bayesjax.model.weak import Weak
 from bayesjax.numerics.arrays import Array, cast
-from bayesjax.numerics.least_squares import Solution, least_squares, rounding
+from bayesjax.numerics.least_squares import Solution, beyond_squares, least_squares, rounding
 from bayesjax.numerics.pytree import replace, static, struct
+from bayesjax.numerics.special import safe_sqrt
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import Rows
@@ -31,6 +34,8 @@ from bayesjax.reduce.rows import Rows
 MAX_DENSITY_ROUNDING = 0.05
 # A sampler's loop may run in float32 if that moves the log density by less than this.
 MAX_FLOAT32_ERROR = 2e-3
+# How many times the usual error an approximation is allowed in log sigma or the log dispersion.
+EXTRA_LENIENCY = 1.5
 # Where to look for a start inside the prior's support, in log sigma from the residuals' own.
 EXTRA_OFFSETS = (0, -1, 1, -2, 2, -4, 4, -8, 8, -16, 16)
 
@@ -67,13 +72,19 @@ class RegressionTarget(Target):
         return jnp.append(values[:k], jnp.exp(values[k:]))
 
     def leniency(self) -> Array:
-        return super().leniency().at[len(self.dropped) :].set(1.5)
+        return super().leniency().at[len(self.dropped) :].set(EXTRA_LENIENCY)
 
 
 @struct
 class Facts:
     n: Array
     span: Solution  # says which combinations of the coefficients are identified
+    # The prior's Normal shape over all the parameters, as rows [P p] for -|P theta - p|^2 / 2.
+    prior: Array | None
+
+    @staticmethod
+    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+        return {"prior": None} | fields
 
 
 def _with_conjugate_rows(
@@ -116,7 +127,7 @@ def _linearised_fit(data: Observed, family: Family, belief: Belief) -> tuple[Sol
     root = jnp.sqrt(data.weights * precision)
     X, y = rows.X * root[:, None], (response - rows.offset) * root
     noise = jnp.ones((), dtype)
-    if not family.discrete:
+    if family.extra == "sigma":
         alone = least_squares(jnp.pad(X, ((0, k), (0, 0))), jnp.pad(y, (0, k)), tolerance, False)
         exact = (data.n <= alone.rank) | (alone.rss <= tolerance**2 * (y @ y))
         variance = jnp.where(exact, y @ y / data.n, alone.rss / (data.n - alone.rank))
@@ -139,7 +150,8 @@ def belief_status(data: Observed, family: Family, belief: Belief, fit: Solution)
         ),
         Status.NO_DATA: (data.n == 0) & (flat_sigma or parts.flat(k).any()),
         Status.TOO_FEW_ROWS: flat_sigma & (data.n <= free + 1),
-        Status.ILL_CONDITIONED: fit.condition * jnp.finfo(loc.dtype).eps > MAX_ROUNDING_SHARE,
+        Status.ILL_CONDITIONED: (fit.condition * jnp.finfo(loc.dtype).eps > MAX_ROUNDING_SHARE)
+        | beyond_squares(jnp.column_stack([data.rows.X, data.rows.y])),
         Status.NOT_IDENTIFIED: fit.rank < k,
     }
     return worst(belief.status, verdict(checks))
@@ -167,6 +179,9 @@ def _target(
         mixing = Affine(
             jnp.pad(-belief.centre, (0, extra)), mixing.basis.at[:k, :k].set(belief.mixing.T)
         )
+        if belief.tilt is not None:
+            lean, level = belief.tilt
+            mixing = Affine(mixing.base.at[:k].add(-lean * level), mixing.basis.at[k, :k].set(lean))
         log_constant += belief.log_det
     target = RegressionTarget(
         frame=frame,
@@ -190,7 +205,7 @@ def _target(
 
 def belief_of(prior: Any, data: Observed, family: Family) -> Belief:
     if isinstance(prior, Independent):
-        return Belief.unmixed(prior, data.rows.k, data.power.dtype)
+        return Belief.of(prior, data.rows.k, data.power.dtype)
     return prior.belief(data, family)
 
 
@@ -236,6 +251,34 @@ def _other_starts(
     return starts
 
 
+def _with_extra(P: Array, p: Array, tightness: Array, pull: Array) -> Array:
+    rows = jnp.column_stack([P, jnp.zeros_like(p), p])
+    return jnp.concatenate([rows, jnp.pad(jnp.stack([tightness, pull]), (P.shape[1], 0))[None]])
+
+
+def _shape(belief: Belief, family: Family, target: Target) -> Array:
+    """For `Facts.prior`. The extra parameter's is from its curvature at the posterior's mode."""
+    loc, tightness = belief.parts.normal_shape(len(belief.centre), belief.centre.dtype)
+    P, p = tightness[:, None] * belief.mixing, tightness * (loc + belief.centre)
+    if family.extra is None:
+        return jnp.column_stack([P, p])
+    at = jax.lax.stop_gradient(target.frame.base[-1])
+    density = partial(belief.parts.extra_log_density, family.extra)
+    slope, bend = jax.value_and_grad(jax.grad(density))(at)
+    tightness = safe_sqrt(-bend)
+    pull = tightness * at + jnp.where(tightness > 0, slope, 0) / jnp.where(
+        tightness > 0, tightness, 1
+    )
+    return _with_extra(P, p, tightness, pull)
+
+
+def _conjugate_shape(factor: Any, prior: Any, noise: Array) -> Array:
+    rows = prior.rows(factor)
+    tightness = safe_sqrt(2 * rows.df)
+    pull = tightness * jnp.log(jnp.where(rows.scale > 0, rows.scale, 1))
+    return _with_extra(rows.x / noise, rows.y / noise, tightness, pull)
+
+
 def start_regression(
     source: Factor | Rows, prior: Prior, family: Family, like: Array, thorough: bool = True
 ) -> Start:
@@ -243,6 +286,9 @@ def start_regression(
 
     Unless `thorough`, only the mode nearest to least squares is looked for.
     """
+    if isinstance(prior, KnownNoise):
+        assert isinstance(source, Factor)
+        source, prior = prior.standardised(source), prior.coef
     data, eps = observe(source, family, like.dtype), jnp.finfo(like.dtype).eps
     if isinstance(prior, ConjugatePrior):
         assert isinstance(source, Factor)
@@ -279,4 +325,7 @@ def start_regression(
     span = jax.lax.stop_gradient(fit)
     status = worst(status, verdict(checks))
     single = _holds_in_float32(jax.lax.stop_gradient(target)) | ~is_usable(status)
-    return Start(target, found, status, Facts(data.n, span), single, rivals)
+    shape = (
+        _conjugate_shape(source, prior, noise) if belief is None else _shape(belief, family, target)
+    )
+    return Start(target, found, status, Facts(data.n, span, shape), single, rivals)

@@ -59,6 +59,12 @@ def square_range(dtype: jnp.dtype) -> tuple[float, float]:
     return float(info.tiny / info.eps), float(info.eps / info.tiny)
 
 
+def beyond_squares(A: Array) -> Array:
+    """Whether some column is outside `square_range`, and is not all zeros."""
+    (low, high), squares = square_range(A.dtype), jnp.sum(A**2, axis=0)
+    return jnp.any(((squares < low) & jnp.any(A != 0, axis=0)) | (squares > high))
+
+
 def _sweep(X: Array, lengths: Array, tolerance: Array, needed: Array, start: tuple) -> tuple:
     """Gram-Schmidt, twice over each column, that skips dependent columns.
 

@@ -59,6 +59,7 @@ class ApproximatePosterior(Posterior):
         return self.diagnostics.columns()
 
     def _predict(self, rows: Rows, batch: Shape) -> MixturePrediction:
+        rows, batch = self.noise_weighted(rows, batch)
         work = min(rows.X.shape[-2], mixture_prediction.ROW_BLOCK) * mixture_prediction.POINTS
         found = self._map(mixture_prediction.moments, rows, batch=batch, work=work)
         mean, aleatoric, epistemic, status = found

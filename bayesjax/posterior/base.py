@@ -16,9 +16,11 @@ from bayesjax.numerics.arrays import (
     as_numbers,
     has_jax,
     has_values,
+    is_traced,
+    namespace,
     working_dtype,
 )
-from bayesjax.numerics.pytree import settings, static, struct
+from bayesjax.numerics.pytree import replace, settings, static, struct
 from bayesjax.numerics.status import Status, is_usable, warn_flagged
 from bayesjax.posterior.marginals import Joint, Marginal, Single
 from bayesjax.reduce.rows import Rows, check_rows
@@ -148,6 +150,17 @@ class Posterior(Batch):
     def _predict(self, rows: Rows, batch: Shape) -> Any:
         raise NotImplementedError
 
+    def noise_weighted(self, rows: Rows, batch: Shape) -> tuple[Rows, Shape]:
+        """Rows as the family's log probability needs them: with known noise in their weights."""
+        prior = self.prior  # type: ignore[attr-defined]
+        if not prior.knows_noise:
+            return rows, batch
+        both = broadcast_batches({"the posterior": self.shape, "the new input": batch})
+        rows, xp = lift(rows, batch, both), namespace(rows, prior)
+        weights = lift(prior.sigma, self.shape, both)[..., None] ** -2
+        weights = weights if rows.weights is None else weights * rows.weights
+        return replace(rows, weights=xp.broadcast_to(weights, (*both, rows.X.shape[-2]))), both
+
     def _sample_one(self, seed: Seed, count: Count) -> Draws:
         raise NotImplementedError
 
@@ -180,13 +193,37 @@ class Posterior(Batch):
     def require_updatable(self) -> None:
         raise ValueError(
             f"A fit by {type(self.method).__name__} is an approximation that cannot take more "
-            "rows. Fit all the rows again; only an Exact fit can be updated."
+            "rows. Fit all the rows again; only an Exact fit can be updated, or on arrays a "
+            "Laplace one."
         )
 
-    def update(self, X: Any, y: Any, **options: Any) -> Self:
-        """Add rows, which only an exact posterior can."""
-        self.require_updatable()
-        raise NotImplementedError
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        discount: Any = 1.0,
+    ) -> Self:
+        """Add rows. For an exact posterior the result equals one fit on all of them. A `Laplace`
+        posterior becomes the prior for the new rows, so the result depends on their order.
+
+        `discount`, from 0 to 1, raises the earlier rows' likelihood to that power. The prior keeps
+        its full weight.
+        """
+        rows, batch = self.check_new_rows(X, y, "X", weights, offset, trials)
+        discount, dtype = _checked_discount(discount), self.dtype
+        if has_jax(self, rows, discount):
+            dtype = working_dtype(None, self if has_jax(self) else (rows, discount))
+            rows = jax.tree.map(lambda a: jax.numpy.asarray(a, dtype), rows)
+        post = self._updated(rows, batch, discount, dtype)
+        warn_flagged(post.status)
+        return post
+
+    def _updated(self, rows: Rows, batch: Shape, discount: Array | None, dtype: np.dtype) -> Self:
+        return self.method.update(self, rows, batch, discount, dtype)
 
     def retry(
         self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, trials: Any = None
@@ -224,3 +261,14 @@ class Posterior(Batch):
             raise ValueError(f"the fit used {missing}, so pass {missing}= here too")
         self.family.check_columns(rows.uses)
         return rows, batch
+
+
+def _checked_discount(discount: Any) -> Array | None:
+    """None if nothing is discounted."""
+    discount = as_numbers(discount, "discount")
+    if is_traced(discount):
+        return discount
+    values = np.asarray(discount)
+    if not np.all((values >= 0) & (values <= 1)):
+        raise ValueError(f"discount must lie between 0 and 1, not {discount}")
+    return None if values.shape == () and values == 1 else discount

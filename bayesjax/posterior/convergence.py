@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from bayesjax import kernels
+from bayesjax.engine import kernels
 from bayesjax.engine.mapping import map_problems
-from bayesjax.engine.tiles import run_tiles, slices
+from bayesjax.engine.tiles import kernel_tiles, run_tiles
 from bayesjax.numerics.arrays import Array, Shape, has_jax, namespace
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.status import Status, verdict
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
-KERNEL_SLICE_VALUES = 2**17
+# Sorting and transforming the draws takes about this many copies of them.
+COPIES = 16
 
 
 @struct
@@ -104,11 +105,18 @@ def _measure_problem(chains: Array) -> Array:
 def measure(chains: Array, batch: Shape) -> tuple[Array, Array, Array]:
     """R-hat, bulk ESS and tail ESS of `(..., chain, draw, parameter)` draws, of even length."""
     num_chains, num_draws, size = chains.shape[-3:]
-    if has_jax(chains) or not kernels.worthwhile(chains.size):
-        found = map_problems(_measure_problem, batch, chains, dtype=chains.dtype, tile=1)
+    if has_jax(chains) or not (kernels.on_cpu() and kernels.worthwhile(chains.size)):
+        found = map_problems(
+            _measure_problem,
+            batch,
+            chains,
+            dtype=chains.dtype,
+            tile=1,
+            work=COPIES * num_chains * num_draws * size,
+        )
         return found[..., 0, :], found[..., 1, :], found[..., 2, :]
 
-    from bayesjax.kernels.chains import measure_sorted
+    from bayesjax.posterior.chains import measure_sorted
 
     length = num_chains * num_draws
     flat, scores = chains.reshape(-1, length, size), _scores(length)
@@ -119,6 +127,6 @@ def measure(chains: Array, batch: Shape) -> tuple[Array, Array, Array]:
         out = found[part].reshape(-1, 3)
         measure_sorted(series, np.argsort(series), 2 * num_chains, scores, out)
 
-    run_tiles(work, slices(len(flat), max(KERNEL_SLICE_VALUES // (length * size), 1)))
+    run_tiles(work, kernel_tiles(len(flat), COPIES * flat[0].nbytes))
     found = found.astype(chains.dtype).reshape(*batch, size, 3)
     return found[..., 0], found[..., 1], found[..., 2]

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift, spread
@@ -11,11 +10,8 @@ from bayesjax.engine.mapping import map_problems
 from bayesjax.numerics.arrays import (
     Array,
     Shape,
-    as_numbers,
-    has_jax,
     is_traced,
     namespace,
-    working_dtype,
 )
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.status import warn_flagged
@@ -67,27 +63,12 @@ class FactorPosterior(Posterior):
     def require_updatable(self) -> None:
         """It is."""
 
-    def update(  # type: ignore[override]
-        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, discount: Any = 1.0
-    ) -> Self:
-        """Add rows; the result equals one fit on all of them.
-
-        `discount`, from 0 to 1, raises the earlier rows' likelihood to that power. The prior keeps
-        its full weight.
-        """
-        rows, batch = self.check_new_rows(X, y, "X", weights, offset)
-        discount = check_discount(discount)
-        dtype = self.dtype
-        if has_jax(self, rows):
-            dtype = working_dtype(None, self if has_jax(self) else rows)
-            rows = jax.tree.map(lambda a: jnp.asarray(a, dtype), rows)
+    def _updated(self, rows: Rows, batch: Shape, discount: Array | None, dtype: np.dtype) -> Self:
         if rows.X.shape[-2] > self.k:
             new = reduce_rows(rows, batch, dtype)
         else:  # as few rows as their own factor has
             new = map_problems(_as_factor, batch, rows, np.zeros((1,) * len(batch)), dtype=dtype)
-        post = self.absorb(new, discount, self.uses)
-        warn_flagged(post.status)
-        return post
+        return self.absorb(new, discount, self.uses)
 
     def merge(self, other: Self) -> Self:
         """The posterior from both fits' rows, counting their common prior once."""
@@ -122,17 +103,6 @@ class FactorPosterior(Posterior):
     ) -> Self:
         """For a new factor. If it is this one's with only some rows more, those are `added`."""
         return self.method.from_factor(factor, self.stated_prior(), batch, uses, self.terms)
-
-
-def check_discount(discount: Any) -> Array | None:
-    """None if nothing is discounted."""
-    discount = as_numbers(discount, "discount")
-    if is_traced(discount):
-        return discount
-    values = np.asarray(discount)
-    if not np.all((values >= 0) & (values <= 1)):
-        raise ValueError(f"discount must lie between 0 and 1, not {discount}")
-    return None if values.shape == () and values == 1 else discount
 
 
 def _same_prior(a: FactorPosterior, b: FactorPosterior) -> Array:

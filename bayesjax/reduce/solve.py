@@ -63,9 +63,8 @@ def stack(x: Array, px: Array, y: Array, py: Array) -> tuple[Array, Array, Array
     return jnp.where(x_fits, X, 0), jnp.where(y_fits, y, 0), x_fits & y_fits
 
 
-def _described(found: Solution, y: Array, filled: Array, finite: Array, full: bool) -> tuple:
-    own, (low, high) = len(found.coef) * full, square_range(y.dtype)
-    extreme = jnp.any(((found.lengths**2 < low) & filled) | (found.lengths**2 > high))
+def _described(found: Solution, X: Array, y: Array, finite: Array, full: bool) -> tuple:
+    own, extreme = len(found.coef) * full, dense.beyond_squares(X)
     kept = jnp.diagonal(found.root) != 0
     optional = (found.root + found.null)[:own, :own], kept[:own], found.lengths[:own]
     unit, total = jnp.linalg.norm(found.root, axis=1), jnp.sum(y**2)
@@ -77,7 +76,7 @@ def _described(found: Solution, y: Array, filled: Array, finite: Array, full: bo
 def _carefully(x: Array, px: Array, tolerance: Array, y: Array, py: Array, full: bool) -> tuple:
     X, y, finite = stack(x, px, y, py)
     found = dense.least_squares(X, y, tolerance, len(px) == 0)
-    return _described(found, y, jnp.any(X != 0, axis=0), finite, full)
+    return _described(found, X, y, finite, full)
 
 
 def _by_elements(x: Array, tolerance: Array, y: Array, full: bool) -> tuple:
@@ -118,7 +117,7 @@ def _quickly(x: Array, px: Array, tolerance: Array, y: Array, py: Array, full: b
         return _by_elements(x, tolerance, y, full)
     X, y, finite = stack(x, px, y, py)
     found = dense.with_full_rank(X, y, len(px) == 0)
-    design, response = _described(found, y, jnp.array(True), finite, full)
+    design, response = _described(found, X, y, finite, full)
     return (design, response), (tolerance * found.condition < 0.5) & ~design[-1]
 
 

@@ -102,9 +102,11 @@ def compare_table(
     **reading: Any,
 ) -> Comparison:
     """`compare` for the groups of a table, with the arguments of `fit_table`."""
-    layout = Layout.of(formula, by, functions, weights=weights, offset=offset, trials=trials)
+    layout = Layout.of(
+        formula, by, functions, family, weights=weights, offset=offset, trials=trials
+    )
     with showing_progress("Reading"):
-        layout, rows = first_rows(layout, data, read_options(reading))
+        layout, rows = first_rows(layout, data, read_options(reading, compare_table))
     warn([*rows.notes, *rows.counts.notes])
     family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
     total = len(rows.groups)

@@ -13,7 +13,7 @@ from bayesjax.numerics.arrays import is_traced
 from bayesjax.storage.atomic import PathLike, replacing
 from bayesjax.storage.records import decode, encode
 
-FORMAT, VERSION = "bayesjax", 1
+FORMAT, VERSION = "bayesjax", 2
 DOCUMENT = "fit.json"
 
 

@@ -37,7 +37,7 @@ _KINDS = {
     "model.joint_normal": "JointNormal",
     "model.known_noise": "KnownNoise",
     "model.running": "Running",
-    "model.families": "Gaussian StudentT Bernoulli Binomial Poisson NegativeBinomial",
+    "model.families": "Gaussian KnownGaussian StudentT Bernoulli Binomial Poisson NegativeBinomial",
     "model.independent": "Independent",
     "numerics.least_squares": "Solution",
     "model.population": "Pooled Population",
