@@ -21,6 +21,8 @@ MIN_GAIN = 1e-4  # twice the rise still expected in the log density
 FAR_GAIN = 30.0
 # A search that stops with more gain left than this is over a standard error from the mode.
 SETTLED_GAIN = 1.0
+MAX_SCORE = 1e100  # whose square can still be summed
+RELATIVE_RIDGE = 1e-10  # above the rounding of a sum over the groups
 MAX_HMC_GROUPS = 300
 MAX_DIFFERENCED_GROUPS = 10_000
 CHAINS, WARMUP, KEPT, LEAPFROGS = 32, 6, 4, 4
@@ -32,8 +34,11 @@ def num_draws(groups: int) -> int:
 
 
 def _information(scores: np.ndarray) -> np.ndarray:
+    """Positive definite even if one group's score is so large that it rounds the others' away."""
+    scores = np.where(np.abs(scores) < MAX_SCORE, scores, 0)
     centred = scores - scores.mean(0)
-    return centred.T @ centred + np.eye(scores.shape[1])
+    outer = centred.T @ centred
+    return outer + np.diag(1 + RELATIVE_RIDGE * np.diagonal(outer))
 
 
 def climb(evaluate: Evaluate, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -42,7 +47,10 @@ def climb(evaluate: Evaluate, start: np.ndarray) -> tuple[np.ndarray, np.ndarray
     value, gradient, scores = (a[0] for a in evaluate(point[None]))
     curvature = _information(scores)
     for number in range(MAX_STEPS):
-        step = np.linalg.solve(curvature, gradient)
+        try:
+            step = np.linalg.solve(curvature, gradient)
+        except np.linalg.LinAlgError:  # the caller sees from the gradient that this is no mode
+            break
         gain = step @ gradient
         if not gain > MIN_GAIN:
             break
@@ -74,7 +82,8 @@ def _spread(
     if len(scores) <= MAX_DIFFERENCED_GROUPS:
         steps = np.linalg.inv(np.linalg.cholesky(curvature)) / 20
         differenced = np.linalg.solve(steps, gradient - evaluate(mode + steps)[1])
-        curvature = (differenced + differenced.T) / 2
+        if np.isfinite(differenced).all():
+            curvature = (differenced + differenced.T) / 2
     values, vectors = np.linalg.eigh(curvature)
     return vectors / np.sqrt(np.maximum(np.abs(values), 0.01)) @ vectors.T
 
