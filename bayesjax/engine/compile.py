@@ -11,11 +11,12 @@ from numba import njit
 
 # NaN and infinity keep their meaning, and only `reordering` may change the order of a sum.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-# A part of a kernel, which Python never calls.
-helper: Any = njit(
-    fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-)
-reordering: Any = njit(fastmath={"reassoc", "contract"}, **_OPTIONS)
+_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Parts of a kernel, which Python never calls. A `helper` cannot make arrays, and so is spared
+# counting references to them, which costs more than a small problem's arithmetic.
+helper: Any = njit(fastmath={"contract"}, _nrt=False, **_INNER)
+allocating: Any = njit(**_INNER)
+reordering: Any = njit(fastmath={"reassoc", "contract"}, **_INNER)
 
 
 @cache

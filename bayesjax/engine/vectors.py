@@ -111,6 +111,15 @@ def root(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def add_lanes(typing: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        name, zero = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()(0)
+        return _builtin(builder, name, zero.type, zero, given[0])
+
+    return types.float64(vector), generate
+
+
+@intrinsic
 def unless_zero(typing: Any, test: Any, value: Any) -> Any:
     """`value`, with 0 wherever `test` is 0."""
 

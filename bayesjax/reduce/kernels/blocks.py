@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from bayesjax.engine.compile import helper
+from bayesjax.engine.compile import allocating, helper
 from bayesjax.engine.vectors import LANES, load, peek, prefetch, repeat, store
 from bayesjax.reduce.kernels.lanes import aligned_zeros
 
@@ -15,7 +15,7 @@ from bayesjax.reduce.kernels.lanes import aligned_zeros
 PANEL = 9
 
 
-@helper
+@allocating
 def padded(rows: int, columns: int) -> np.ndarray:
     width = -(-columns // LANES) * LANES
     return aligned_zeros((rows + PANEL) * width).reshape(rows + PANEL, width)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.engine.compile import helper
+from bayesjax.engine.compile import allocating, helper
 from bayesjax.engine.vectors import LANES, load, repeat, root, store, unless_zero
 
 
-@helper
+@allocating
 def aligned_zeros(size: int) -> np.ndarray:
     """A vector that straddles two cache lines costs twice as much."""
     spare = np.zeros(size + 8)
@@ -16,7 +16,7 @@ def aligned_zeros(size: int) -> np.ndarray:
     return spare[start : start + size]
 
 
-@helper
+@allocating
 def matrices(rows: int, columns: int) -> np.ndarray:
     return aligned_zeros(rows * columns * LANES).reshape(rows, columns, LANES)
 

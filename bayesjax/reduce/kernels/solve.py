@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayesjax.engine.compile import kernel
+from bayesjax.engine.compile import helper, kernel
 from bayesjax.engine.vectors import LANES, load, repeat, root, store
 from bayesjax.reduce.kernels import lanes
 
@@ -12,13 +12,18 @@ from bayesjax.reduce.kernels import lanes
 @kernel
 def solve_flat(out: tuple, stands: np.ndarray, given: tuple, limits: tuple) -> None:
     """Fill `out` with the fields of `Solved`. Squared lengths must lie within `limits`."""
+    p, k = given[1].shape[1:]
+    matrices = lanes.matrices(k + 1, k + 1), lanes.matrices(k, k), lanes.matrices(k + 1, p)
+    _solve(out, stands, given, limits, (matrices, lanes.matrices(5, k + 3), np.full(k + 1, p)))
+
+
+@helper
+def _solve(out: tuple, stands: np.ndarray, given: tuple, limits: tuple, space: tuple) -> None:
     mix, kept, lengths, unit, identified, rank, log_det, condition, extreme = out[0]
     coef, rss, total, terms, finite = out[1]
     x, px, tolerance, y, py = given
+    (L, inverse, block), (scales, squares, norms, solved, sums), reach = space
     p, k = px.shape[1:]
-    L, inverse, block = lanes.matrices(k + 1, k + 1), lanes.matrices(k, k), lanes.matrices(k + 1, p)
-    scales, squares, norms, solved, sums = np.zeros((5, k + 3, LANES))
-    reach = np.full(k + 1, p)
     for first in range(0, len(stands), LANES):
         number = min(LANES, len(stands) - first)
         reach[:k] = 0
