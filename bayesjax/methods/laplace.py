@@ -94,10 +94,11 @@ def _carried_on(old: Any, new: Any, discount: Array | None) -> tuple[Outcome, An
     inverse, sd = invert_upper(before.T).T, jnp.linalg.norm(after, axis=0)
     gain = after.T @ after @ inverse  # from the earlier Normal's own coordinates
     gap = was.mean_error * jnp.linalg.norm(before, axis=0) / was.sd_ratio
+    ratio = now.sd_ratio * was.sd_ratio ** (kept * jnp.sum(gain**2, axis=1) / sd**2)
     diagnostics = replace(
         now,
-        mean_error=now.mean_error + kept * gain @ (gap @ inverse) / sd,
-        sd_ratio=now.sd_ratio * was.sd_ratio ** (kept * jnp.sum(gain**2, axis=1) / sd**2),
+        mean_error=now.mean_error + kept * gain @ (gap @ inverse) * ratio / sd,
+        sd_ratio=ratio,
         log_evidence=now.log_evidence + kept * was.log_evidence,
     )
     leniency = jnp.where(jnp.arange(len(sd)) < old.k, 1, EXTRA_LENIENCY)

@@ -10,6 +10,7 @@ import numpy as np
 from bayesjax.engine.machine import require_memory
 from bayesjax.engine.mapping import map_problems
 from bayesjax.model.families import Family
+from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
 from bayesjax.posterior.approximate import SamplePosterior
 from bayesjax.posterior.base import Count
@@ -137,6 +138,9 @@ def _observations(
     draws = values.reshape(-1, *values.shape[2:])
     require_memory(8 * len(kept) * len(draws), "the pointwise log likelihoods", _TOO_LARGE)
     rows, codes = jax.tree.map(lambda a: a[kept], rows), codes[kept]
+    if post.prior.knows_noise:
+        given = 1 if rows.weights is None else rows.weights
+        rows = replace(rows, weights=given / post.prior.sigma[codes] ** 2)
     density, order = np.empty((len(draws), len(kept))), np.argsort(codes, kind="stable")
     for mine in filter(len, np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)):
         part, shared = jax.tree.map(lambda a, i=mine: a[i], rows), draws[:, codes[mine[0]]]

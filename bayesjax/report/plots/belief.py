@@ -90,6 +90,8 @@ def draw_update(case: Case, ax: Any, j: int) -> Any:
         raise style.NothingToPlot(f"The data do not identify {name!r}; choose another term.")
     flat = {} if isinstance(post.family, Gaussian) else {"prior": Independent(None)}
     model: dict = flat | {"family": post.family, "method": Laplace() if flat else None}
+    if post.prior.knows_noise:
+        model["family"] = Gaussian(post.prior.sigma)
     alone = quietly(lambda: fit(rows.X, rows.y, **model, **extras_of(rows)))
     own = span(alone, j, 0.01)
     bounded = np.isfinite(own).all()
@@ -111,6 +113,10 @@ def _prior(case: Case, j: int) -> Density | None:
     def one(fn: Callable[..., Any], *args: Any) -> Any:
         return map_problems(fn, (), *args, dtype=np.float64)
 
+    prior = prior.coef if prior.knows_noise else prior
+    if isinstance(prior, Independent) and prior.joint is not None:
+        root = np.linalg.inv(prior.joint.mixing)
+        return stats.norm(prior.joint.loc[j], np.linalg.norm(root[j])).pdf
     if isinstance(prior, Population):
         return None if prior.mean is None else stats.norm(prior.mean[j], prior.sd[j]).pdf
     if isinstance(prior, Independent):
