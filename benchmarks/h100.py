@@ -64,6 +64,7 @@ class Block:
 
     kernels: int = 0
     bytes: int = 0
+    transitions: bool = False  # whether HMC's function of that name made any of its kernels
     calls: Counter = field(default_factory=Counter)
     inner: list[tuple[int, "Block"]] = field(default_factory=list)  # with their passes
 
@@ -98,6 +99,7 @@ def _block(name: str, computations: dict[str, list]) -> Block:
             block.inner.append((1, min(branches, key=lambda branch: branch.total("bytes"))))
         elif kind not in FREE:
             block.kernels += 1
+            block.transitions |= "transition" in rest
             if "dynamic_update_slice" in result:  # in place
                 block.bytes += 2 * sum(size for size in ins if size < out)
             elif "slice" in result or "gather" in result:
@@ -169,6 +171,13 @@ def _logistic(route: str, X: Any, y: Any) -> Any:
     return bj.fit(X, y, prior, "bernoulli", getattr(bj, route)(), key=0)
 
 
+def _step(main: Block) -> Block:
+    """One pass of the loop over 100 optimiser steps, or else over HMC's transitions."""
+    steps = [block for passes, block in main.walk() if passes == 100]
+    moves = [block for _, block in main.walk() if block.transitions and block.inner]
+    return steps[0] if steps else min(moves, key=lambda block: block.total("kernels"))
+
+
 def counts(options: Options) -> list[Row]:
     if not (find_spec("jax_cuda12_plugin") or find_spec("jax_cuda13_plugin")):
         return [{"name": "h100", "skipped": "jax[cuda12] is not installed"}]
@@ -184,7 +193,8 @@ def counts(options: Options) -> list[Row]:
         row, main = _counted(
             f"logistic {route}", partial(_logistic, route), options.count(10_000), "float32"
         )
-        # The loop of the most passes is the one over transitions, or steps.
-        row["kernels_a_step"] = max(main.walk(), key=lambda loop: loop[0])[1].total("kernels")
-        rows.append(row | {"passed": row["temporaries_over_input"] <= 3 + row["result_over_input"]})
+        if route != "Laplace":
+            row["kernels_a_step"] = _step(main).total("kernels")
+        small = row["temporaries_over_input"] <= 3 + row["result_over_input"]
+        rows.append(row | {"passed": small})
     return rows

@@ -108,8 +108,10 @@ def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
 
 
 def _in_tiles(call: Callable[..., Any], batch: Shape, work: int, *leaves: Any) -> Any:
-    """A loop over tiles of the first axis. Each takes every so many problems, so that it is spread
-    over the devices as the batch is."""
+    """A loop over tiles of the first axis.
+
+    Each takes every so many problems, so that it is spread over the devices as the batch is.
+    """
     count, rank = math.prod(batch), len(batch)
     own = sum(math.prod(a.shape[rank:]) for a in leaves if math.prod(a.shape[:rank]) == count)
     tiles = (
@@ -122,8 +124,9 @@ def _in_tiles(call: Callable[..., Any], batch: Shape, work: int, *leaves: Any) -
     size = -(-batch[0] // tiles)
 
     def dealt(a: Any) -> Any:
-        padding = [(0, size * tiles - len(a))] + [(0, 0)] * (a.ndim - 1)
-        return jnp.pad(a, padding, "edge").reshape(size, tiles, *a.shape[1:])
+        flat = a.reshape(len(a), a.size // len(a))
+        flat = jnp.pad(flat, [(0, size * tiles - len(a)), (0, 0)], "edge" if a.size else "constant")
+        return flat.reshape(size, tiles, flat.shape[1])
 
     stacks = [a if len(a) == 1 else dealt(a) for a in leaves]
     likes = [
@@ -131,19 +134,24 @@ def _in_tiles(call: Callable[..., Any], batch: Shape, work: int, *leaves: Any) -
     ]
     one = jax.jit(partial(over_axes, call, (size, *batch[1:])))
 
+    # Each problem's values are stored flat. Otherwise XLA gives them the order that suits a tile,
+    # and transposes a copy of the whole batch.
     def step(at: Any, out: Any) -> Any:
-        found = one(
-            *(a if len(a) == 1 else stack[:, at] for a, stack in zip(leaves, stacks, strict=True))
-        )
+        pairs = zip(stacks, likes, strict=True)
+        found = one(*(a if a is like else a[:, at].reshape(like.shape) for a, like in pairs))
         return jax.tree.map(
-            partial(jax.lax.dynamic_update_index_in_dim, index=at, axis=1), out, found
+            lambda into, a: jax.lax.dynamic_update_index_in_dim(into, a.reshape(size, -1), at, 1),
+            out,
+            found,
         )
 
-    blank = jax.tree.map(
-        lambda a: jnp.zeros((size, tiles, *a.shape[1:]), a.dtype), one.eval_shape(*likes)
+    shapes = one.eval_shape(*likes)
+    blank = jax.tree.map(lambda a: jnp.zeros((size, tiles, a.size // size), a.dtype), shapes)
+    return jax.tree.map(
+        lambda a, like: a.reshape(size * tiles, *like.shape[1:])[: batch[0]],
+        jax.lax.fori_loop(0, tiles, step, blank),
+        shapes,
     )
-    out = jax.lax.fori_loop(0, tiles, step, blank)
-    return jax.tree.map(lambda a: a.reshape(size * tiles, *a.shape[2:])[: batch[0]], out)
 
 
 @partial(jax.jit, static_argnums=range(5))

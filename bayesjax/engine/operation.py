@@ -96,15 +96,17 @@ class Operation:
         batch, kernel = stands.shape, self.kernel
         assert kernel is not None
 
+        (given, inputs), (filled, outputs) = map(jax.tree.flatten, (args, (out, stands)))
+
         def part_of(a: np.ndarray, tile: slice) -> np.ndarray:
             once = math.prod(a.shape[: len(batch)]) == 1
             return a.reshape(1, *a.shape[len(batch) :]) if once else flat_part(a, batch, tile)
 
         def work(tile: slice) -> None:
-            own = jax.tree.map(lambda a: kernels.frozen(part_of(a, tile), dtype), args)
-            kernel(*jax.tree.map(lambda a: part_of(a, tile), (out, stands)), *own, **static)
+            own = inputs.unflatten([kernels.frozen(part_of(a, tile), dtype) for a in given])
+            kernel(*outputs.unflatten([part_of(a, tile) for a in filled]), *own, **static)
 
-        size = sum(a.nbytes for a in jax.tree.leaves((args, out))) // stands.size
+        size = sum(a.nbytes for a in given + filled) // stands.size
         run_tiles(work, kernel_tiles(stands.size, size), label)
 
     def _run(self, call: Call, *args: Any, **static: Any) -> Any:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import jax
+
 from bayesjax.engine import devices
 from bayesjax.engine.machine import cores, require_own_threads
 from bayesjax.engine.progress import report
@@ -26,6 +28,16 @@ TILE_RATIO = 64
 MAX_PADDING = 4
 # A compiled program is not cut into tiles whose temporaries have fewer values than this.
 PROGRAM_VALUES = 2**23
+# On a CPU, the values that one pass of a loop should touch, and the most problems that share it.
+LOOP_VALUES = 2**15
+MAX_LOOP_TILE = 32
+# A piece of a long run holds about this many values; on an accelerator, one for so many bytes.
+PIECE_VALUES = 2**25
+DEVICE_BYTES_A_VALUE = 256
+# A piece is also what a checkpoint saves, so it reads at most this many values: up to about a
+# minute's work on two cores. It is counted, not timed, so that every run cuts alike.
+PIECE_WORK = 2**33
+DEVICE_SPEEDUP = 256
 
 
 def slices(total: int, size: int) -> list[slice]:
@@ -45,6 +57,20 @@ def compiled_tile(count: int, problem_bytes: int) -> int:
     while size >= (MAX_PADDING if size > TILE_RATIO**2 // 4 else TILE_RATIO) * max(count, 1):
         size //= TILE_RATIO
     return size
+
+
+def loop_tile(cost: int) -> int:
+    """How many problems share a loop on a CPU. It depends on their shape, never on their number."""
+    return min(power_of_two_within(LOOP_VALUES // max(cost, 1)), MAX_LOOP_TILE)
+
+
+def piece_size(values: int, work: int) -> int:
+    """For problems that each hold so many `values` while they run, and read `work` in all."""
+    room, effort = PIECE_VALUES, PIECE_WORK
+    if devices.on_accelerator():
+        room = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
+        effort *= jax.local_device_count() * DEVICE_SPEEDUP
+    return power_of_two_within(min(room // values, max(effort // work, MAX_LOOP_TILE)))
 
 
 def kernel_tiles(count: int, problem_bytes: int) -> list[slice]:

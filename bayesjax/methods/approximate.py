@@ -17,13 +17,13 @@ from bayesjax.engine.machine import require_memory
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
-from bayesjax.engine.tiles import power_of_two_within, slices
+from bayesjax.engine.tiles import loop_tile, piece_size, slices
 from bayesjax.methods.base import Method, Problems
 from bayesjax.model.families import Gaussian
 from bayesjax.model.pooling_checks import pooling_status
 from bayesjax.model.population import Population
 from bayesjax.model.regression import start_regression
-from bayesjax.model.target import MAX_TILE, Start, tile_for
+from bayesjax.model.target import Start
 from bayesjax.model.traced import one_matrix_at_a_time
 from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, on_host
 from bayesjax.numerics.pytree import replace, struct
@@ -34,15 +34,9 @@ from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rows import Rows
 from bayesjax.storage.checkpoint import remembered
 
-# Whitened rows and unthinned draws are held for about this many values' worth of problems.
-CHUNK_VALUES = 2**25
-# On an accelerator, for one value in this many bytes of its memory: the checks need the rest.
-DEVICE_BYTES_A_VALUE = 256
-# A chunk is also what a checkpoint saves, so its gradients read at most this many values: up to
-# about a minute's work on two cores. It is counted, not timed, so that every run cuts alike.
-CHUNK_WORK = 2**33
 GRADIENT_OVERHEAD = 256  # what one costs whatever its size, in values read
-DEVICE_SPEEDUP = 256
+# Finding a mode holds about this many copies of a problem's rows, for its curvature.
+SEARCH_COPIES = 12
 
 
 @struct
@@ -59,14 +53,6 @@ class Outcome:
             return jnp.where(is_usable(status), value, False if value.dtype == bool else jnp.nan)
 
         return Outcome(approximation, jax.tree.map(blank, diagnostics), status)
-
-
-def _chunk_size(values: int, work: int) -> int:
-    room, effort = CHUNK_VALUES, CHUNK_WORK
-    if devices.on_accelerator():
-        room = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
-        effort *= jax.local_device_count() * DEVICE_SPEEDUP
-    return power_of_two_within(min(room // values, max(effort // work, MAX_TILE)))
 
 
 def require_whole(name: str, value: Any, least: int) -> None:
@@ -99,15 +85,13 @@ class Approximate(Method):
     ) -> Any:
         """Call `fn(start, *args, *shared)` on each problem, in tiles that depend on shape alone."""
         target = start.target
-        options.setdefault("tile", tile_for(target.cost))
+        options.setdefault("tile", loop_tile(target.cost))
+        options.setdefault("work", self.values_held(target.size)[0])
         options.setdefault("label", type(self).__name__)
-        work = self.values_held(target.size)[0]
         dtype = target.log_constant.dtype
         batch = start.status.shape
         fn = one_matrix_at_a_time(fn) if target.calls_lapack else fn
-        return map_problems(
-            fn, batch, start, *args, shared=shared, dtype=dtype, work=work, **options
-        )
+        return map_problems(fn, batch, start, *args, shared=shared, dtype=dtype, **options)
 
     def solve(
         self,
@@ -125,7 +109,14 @@ class Approximate(Method):
         def some(inputs: tuple, seed: Seed, batch: Shape) -> tuple[Outcome, Any]:
             common = (np.zeros((), dtype), shared)
             start = map_problems(
-                prepare, batch, *inputs, seed, shared=common, dtype=dtype, tile=tile_for(cost)
+                prepare,
+                batch,
+                *inputs,
+                seed,
+                shared=common,
+                dtype=dtype,
+                tile=loop_tile(cost),
+                work=SEARCH_COPIES * cost,
             )
             return self.run(start, seed, batch, shared), start.facts
 
@@ -134,7 +125,7 @@ class Approximate(Method):
         count, give_jax = math.prod(batch), has_jax(inputs, shared)
         inputs, shared = jax.tree.map(np.asarray, (inputs, shared))
         work = self.gradients(size) * (cost + size**2 + GRADIENT_OVERHEAD)
-        chunk = _chunk_size(2 * cost + self.values_held(size)[0], work)
+        chunk = piece_size(2 * cost + self.values_held(size)[0], work)
 
         def piece(index: np.ndarray) -> tuple[Outcome, Any]:
             own = flat_take((inputs, seed), batch, index)

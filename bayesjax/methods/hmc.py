@@ -52,6 +52,7 @@ class Chains:
     gradient: Array
 
 
+@jax.named_call
 def transition(
     target: Target, chains: Chains, momentum: Array, noise: Array, step_size: Array, steps: Array
 ) -> tuple[Chains, Array, Array]:

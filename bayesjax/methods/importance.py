@@ -72,6 +72,11 @@ class Accuracy:
         return ~(close.all() & (self.effective_draws >= MIN_EFFECTIVE_DRAWS))
 
 
+def values_held(target: Target) -> int:
+    """By one problem's check: a few arrays of all its draws, and a block of them on every row."""
+    return 4 * DRAWS * target.size + 2 * BLOCK * target.cost // target.size
+
+
 def mirrored_normal(seed: Seed, stream: Array, count: int, size: int, dtype: jnp.dtype) -> Array:
     half = seed.normal(stream, (count // 2, size), dtype)
     return jnp.concatenate([half, -half])

@@ -53,7 +53,9 @@ class Laplace(Approximate):
         return importance.DRAWS + SEARCH_STEPS * size
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
-        return self._map(_laplace, start, seed, shared=(shared,))
+        return self._map(
+            _laplace, start, seed, shared=(shared,), work=importance.values_held(start.target)
+        )
 
     def update(self, post: Any, rows: Rows, own: Shape, discount: Any, dtype: np.dtype) -> Any:
         if discount is not None and post.facts.prior is None:

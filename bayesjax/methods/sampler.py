@@ -158,7 +158,8 @@ class Sampler(Approximate):
         def call(start: Start, seed: Seed, single: bool) -> Run:
             static = replace(attempt.static, single=True) if single else attempt.static
             common = (static, attempt.effort, shared)
-            return self._map(attempt.sample, start, seed, shared=common, **options)
+            # The draws are the result, so smaller tiles would save little and launch more.
+            return self._map(attempt.sample, start, seed, shared=common, work=0, **options)
 
         if not attempt.single or start.single is None or is_traced(start):
             return call(start, seed, False)

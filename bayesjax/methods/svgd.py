@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from bayesjax.engine.keys import Seed
+from bayesjax.engine.tiles import loop_tile
 from bayesjax.methods import importance, stein, walk
 from bayesjax.methods.approximate import Outcome, require_whole
 from bayesjax.methods.cloud import even_cloud
 from bayesjax.methods.descent import Descent
 from bayesjax.methods.hmc import default_steps
 from bayesjax.methods.importance import Accuracy
-from bayesjax.model.target import Affine, Start, tile_for
+from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, Shape
 from bayesjax.numerics.linalg import cholesky
 from bayesjax.numerics.pytree import replace, settings, struct
@@ -69,7 +70,7 @@ class SVGD(Descent):
         return self.particles(size) * (2 * self.num_steps + walk.MIN_MOVES * default_steps(size))
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
-        tile = tile_for(start.target.cost + self.particles(start.target.size) ** 2 // 2)
+        tile = loop_tile(start.target.cost + self.particles(start.target.size) ** 2 // 2)
         return self._map(_svgd, start, seed, shared=(self, shared), tile=tile)
 
 

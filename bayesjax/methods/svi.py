@@ -14,9 +14,9 @@ from bayesjax.engine.keys import Seed
 from bayesjax.methods import importance
 from bayesjax.methods.approximate import Outcome, require_whole
 from bayesjax.methods.descent import Descent
-from bayesjax.methods.guides import GUIDES, FullRank, Params
+from bayesjax.methods.guides import GUIDES, Params
 from bayesjax.methods.importance import Accuracy
-from bayesjax.model.target import Affine, Start, Target
+from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, Shape
 from bayesjax.numerics.pytree import settings, struct
 from bayesjax.numerics.status import Status, verdict, worst
@@ -68,11 +68,17 @@ class SVI(Descent):
         return self.num_steps * self.num_samples + 2 * importance.DRAWS
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
-        return self._map(_svi, start, seed, shared=(self, shared))
+        common, target = (self, shared), start.target
+        work = 3 * self.num_samples * target.cost // target.size
+        found = self._map(_optimise, start, seed, shared=common, work=work)
+        work = importance.values_held(target)
+        return self._map(_judge, start, seed, *found, shared=common, work=work, label=None)
 
 
-def _optimise(target: Target, form: FullRank, method: SVI, seed: Seed) -> tuple[Params, Array]:
+def _optimise(start: Start, seed: Seed, method: SVI, shared: Any) -> tuple[Params, Array]:
     """The averaged parameters, and the largest element of the averaged gradient."""
+    target = start.target.given(shared)
+    form = GUIDES[method.guide](target, method.rank)
     dtype, size = form.dtype, target.size
     initial = form.initial() | {
         "loc": target.frame.shift(method.init_shift),
@@ -124,10 +130,11 @@ def _recording(optimizer: Any) -> Any:
     return optax.chain(record, optimizer)
 
 
-def _svi(start: Start, seed: Seed, method: SVI, shared: Any) -> Outcome:
+def _judge(
+    start: Start, seed: Seed, params: Params, gradient: Array, method: SVI, shared: Any
+) -> Outcome:
     target = start.target.given(shared)
     form = GUIDES[method.guide](target, method.rank)
-    params, gradient = _optimise(target, form, method, seed)
     fitted, log_det = form.normal(params), form.basis(params)[1]
     if method.guide == "mean_field":
         # Its own draws cannot reach along a correlation, so the check uses the whitened space.

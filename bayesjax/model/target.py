@@ -6,14 +6,9 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from bayesjax.engine.tiles import power_of_two_within
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.numerics.pytree import replace, struct
-
-# Values that one gradient of a tile should touch, and the most problems in one.
-TILE_VALUES = 2**14
-MAX_TILE = 32
 
 
 @struct
@@ -131,8 +126,3 @@ class Start:
     @property
     def several_modes(self) -> Array:
         return jnp.array(False) if self.rivals is None else self.rivals.exist
-
-
-def tile_for(cost: int) -> int:
-    """How many problems share a loop on a CPU. It depends on their shape, never on their number."""
-    return min(power_of_two_within(2 * TILE_VALUES // max(cost, 1)), MAX_TILE)

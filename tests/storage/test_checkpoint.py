@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bayesjax as bj
-from bayesjax.methods import approximate
+from bayesjax.engine import tiles
 from bayesjax.storage import checkpoint
 from tests.storage.kinds import W, X, Y
 from tests.support import dense
@@ -23,7 +23,7 @@ def fit(method, folder=None, y=Y, key=0):
 
 @pytest.fixture(autouse=True)
 def one_problem_a_piece(monkeypatch):
-    monkeypatch.setattr(approximate, "CHUNK_VALUES", 1)
+    monkeypatch.setattr(tiles, "PIECE_VALUES", 1)
 
 
 def count_saves(patch, then=lambda: None):
@@ -53,13 +53,13 @@ def test_only_the_unfinished_pieces_run_again(method, tmp_path, monkeypatch):
 
 
 def killed(folder):
-    approximate.CHUNK_VALUES = 1
+    tiles.PIECE_VALUES = 1
     count_saves(setattr, lambda: os.kill(os.getpid(), signal.SIGKILL))
     fit(bj.MCMC(), folder)
 
 
 def resumed(folder):
-    approximate.CHUNK_VALUES = 1
+    tiles.PIECE_VALUES = 1
     jax.tree.map(assert_array_equal, fit(bj.MCMC(), folder), fit(bj.MCMC()))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take
 from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.tiles import loop_tile
 from bayesjax.methods.pooling.gaussian import Evidence, alone, refuse_traced
 from bayesjax.methods.pooling.hyperposterior import LABEL, climb, draw_parameters
 from bayesjax.methods.pooling.parameters import Shape, Units
@@ -21,7 +22,6 @@ from bayesjax.model.families import Family
 from bayesjax.model.observed import observe
 from bayesjax.model.population import Population
 from bayesjax.model.regression import start_regression
-from bayesjax.model.target import tile_for
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace
@@ -96,7 +96,7 @@ def _over(fn: object, parts: Sequence[Rows], *shared: object) -> tuple:
             rows,
             shared=shared,
             dtype=np.float64,
-            tile=tile_for(rows.X[0].size),
+            tile=loop_tile(rows.X[0].size),
             label=LABEL,
         )
         for rows in parts

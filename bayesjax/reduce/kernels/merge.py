@@ -22,10 +22,15 @@ def _fold_into(R: np.ndarray, x: np.ndarray, y: np.ndarray, space: tuple) -> Non
 @kernel
 def fold_flat(out: tuple, given: tuple) -> None:
     """The twin of `merging._fold`. Rounding to float32 leaves a remainder, which is kept."""
+    rows, k = given[3].shape[1:]
+    R = blocks.padded(k + 1, k + 1)
+    _fold(out, given, R, (blocks.padded(rows, k + 1), np.zeros(R.shape[1])))
+
+
+@helper
+def _fold(out: tuple, given: tuple, R: np.ndarray, space: tuple) -> None:
     (new_x, new_y, new_low), (x, y, low, more_x, more_y, shrink) = out, given
     k = x.shape[2]
-    R = blocks.padded(k + 1, k + 1)
-    space = blocks.padded(more_x.shape[1], k + 1), np.zeros(R.shape[1])
     for g in range(len(new_x)):
         a, b, c = min(g, len(x) - 1), min(g, len(y) - 1), min(g, len(low) - 1)
         scale = 1 + np.float64(shrink[min(g, len(shrink) - 1)])

@@ -88,13 +88,18 @@ def _solve(out: tuple, stands: np.ndarray, given: tuple, limits: tuple, space: t
 @kernel
 def add_row(out: tuple, stands: np.ndarray, old: tuple, given: tuple, max_leverage: float) -> None:
     """The twin of `running._with_row`, on the arrays that it lists."""
-    (mix, lengths, unit, coef, scalars), (x, y) = out, given
-    k = x.shape[1]
-    along, keep, take = np.zeros((3, k))
+    _add_row(out, stands, (old, given, max_leverage), np.zeros((3, given[0].shape[1])))
+
+
+@helper
+def _add_row(out: tuple, stands: np.ndarray, given: tuple, space: np.ndarray) -> None:
+    (mix, lengths, unit, coef, scalars), (old, (x, y), max_leverage) = out, given
+    k, (along, keep, take) = x.shape[1], space
     for g in range(len(stands)):
         root, squares, means, before = old[0][g], old[1][g], old[2][g], old[3][g]
         error, total = np.float64(y[g]), 1.0
-        along[:] = 0
+        for j in range(k):
+            along[j] = 0
         for i in range(k):
             value = np.float64(x[g, i])
             error -= value * means[i]
