@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 import bayesjax as bj
-from bayesjax.posterior.convergence import measure
+from bayesjax.results.convergence import measure
 from benchmarks import problems, sampler_peers
 from benchmarks.machine import with_peak_memory
 from benchmarks.options import Options

@@ -12,14 +12,14 @@ from bayesjax.cli.terminal import show, show_table
 from bayesjax.cli.writing import check_report, write_page
 from bayesjax.model.population import Pooled
 from bayesjax.numerics.status import Status
+from bayesjax.reading.columns import Columns
+from bayesjax.reading.errors import InputError
+from bayesjax.reading.options import ReadOptions
 from bayesjax.report.fit_page import fit_page
 from bayesjax.report.markup import Section, svg
 from bayesjax.report.plots.groups import plot_shrinkage
-from bayesjax.tables.errors import InputError
 from bayesjax.tables.fit import fit_table
 from bayesjax.tables.progress import showing_progress
-from bayesjax.tables.reading.columns import Columns
-from bayesjax.tables.reading.options import ReadOptions
 from bayesjax.tables.result import TableFit
 
 FORMULA = "arr_delay ~ dep_delay + distance"

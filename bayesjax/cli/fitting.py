@@ -8,7 +8,7 @@ import typer
 
 from bayesjax.cli import options as o
 from bayesjax.cli.terminal import reporting_problems, say
-from bayesjax.tables.errors import counted
+from bayesjax.reading.errors import counted
 
 
 def fit(
@@ -91,7 +91,7 @@ def predict(
         import pyarrow.compute as pc
 
         from bayesjax.cli import writing
-        from bayesjax.tables.reading.options import read_options
+        from bayesjax.reading.options import read_options
 
         _check_level(level)
         writing.check_out(out, data, saved)

@@ -10,7 +10,7 @@ from inspect import Signature, signature
 from typing import Any
 
 import bayesjax
-from bayesjax.tables.errors import InputError, quoted, suggestion
+from bayesjax.reading.errors import InputError, quoted, suggestion
 
 PRIORS = ("Jeffreys", "Conjugate", "Zellner", "Independent", "Weak", "Pooled")
 METHODS = ("Exact", "Laplace", "MCMC", "HMC", "NUTS", "SVI", "SVGD")

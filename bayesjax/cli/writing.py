@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bayesjax.cli.terminal import say, show, show_table
+from bayesjax.reading.errors import InputError, counted, listed
+from bayesjax.reading.labels import is_text
+from bayesjax.reading.paths import files_at, reads
 from bayesjax.storage.atomic import replacing, write_text
-from bayesjax.tables.errors import InputError, counted, listed
-from bayesjax.tables.reading.labels import is_text
-from bayesjax.tables.reading.paths import files_at, reads
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SHOWN_ROWS = 30

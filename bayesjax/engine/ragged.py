@@ -35,7 +35,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Groups:
+class Membership:
     """The group of each row; -1 leaves the row out."""
 
     codes: np.ndarray

@@ -11,12 +11,12 @@ from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.fitting.choices import check_key, choose
 from bayesjax.fitting.running import run
-from bayesjax.methods.base import Problems
 from bayesjax.model.families import Gaussian
 from bayesjax.numerics.arrays import has_jax, is_traced, working_dtype
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rows import check_rows
+from bayesjax.routes.base import Problems
 from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
 

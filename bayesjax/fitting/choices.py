@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from bayesjax.methods.base import Method
-from bayesjax.methods.exact import Exact
-from bayesjax.methods.mcmc import MCMC
 from bayesjax.model.conjugate import ConjugatePrior, Jeffreys
 from bayesjax.model.families import Family, Gaussian, KnownGaussian, as_family
 from bayesjax.model.known_noise import KnownNoise
@@ -12,6 +9,9 @@ from bayesjax.model.population import Pooled, Population
 from bayesjax.model.priors import Prior
 from bayesjax.model.weak import Weak
 from bayesjax.numerics.arrays import is_traced
+from bayesjax.routes.base import Method
+from bayesjax.routes.exact import Exact
+from bayesjax.routes.mcmc import MCMC
 
 
 def check_method(method: Any) -> Method:

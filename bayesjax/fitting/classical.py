@@ -9,8 +9,8 @@ from bayesjax.fitting.arrays import fit
 from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.status import Status
-from bayesjax.posterior.base import Batch
-from bayesjax.posterior.marginals import StudentMarginal
+from bayesjax.results.base import Batch
+from bayesjax.results.marginals import StudentMarginal
 
 
 @struct

@@ -10,21 +10,21 @@ import numpy as np
 from bayesjax.engine.axes import flat_take, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report
-from bayesjax.engine.ragged import Groups, Piece
+from bayesjax.engine.ragged import Membership, Piece
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.running import run
-from bayesjax.methods.base import Problems
-from bayesjax.methods.exact import Exact
-from bayesjax.methods.laplace import Laplace
 from bayesjax.model.families import Gaussian
 from bayesjax.numerics.arrays import cast, working_dtype
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
-from bayesjax.posterior.marginals import tail_probability
-from bayesjax.posterior.updatable import FactorPosterior
 from bayesjax.reduce.batch import reduce_groups
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import Rows, check_rows
+from bayesjax.results.marginals import tail_probability
+from bayesjax.results.updatable import FactorPosterior
+from bayesjax.routes.base import Problems
+from bayesjax.routes.exact import Exact
+from bayesjax.routes.laplace import Laplace
 from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
 
@@ -34,12 +34,12 @@ PREDICTED = ("mean", "lower", "upper", "aleatoric_sd", "epistemic_sd")
 @dataclass(frozen=True)
 class GroupedRows:
     rows: Rows
-    groups: Groups
+    groups: Membership
 
     @staticmethod
     def of(X: Any, y: Any, codes: np.ndarray, count: int, **extras: Any) -> "GroupedRows":
         """`codes` gives each row's group among `count`, or -1 to leave it out."""
-        return GroupedRows(check_rows(X, y, **extras)[0], Groups(codes, count))
+        return GroupedRows(check_rows(X, y, **extras)[0], Membership(codes, count))
 
     def reduced(self, dtype: Any) -> "GroupedFactors":
         return GroupedFactors(reduce_groups(self.rows, self.groups, dtype), self.rows.uses)
@@ -133,7 +133,7 @@ def predict_groups(
     result["status"] = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32)
     done = 0
     for source, members in _sources(post, codes):
-        for piece in Groups(members, len(source)).pieces(skip_empty=True):
+        for piece in Membership(members, len(source)).pieces(skip_empty=True):
             new = jax.tree.map(piece.gather, rows)
             part = flat_take(source, source.shape, piece.groups)
             pred = part.predict(new.X, weights=new.weights, offset=new.offset, trials=new.trials)

@@ -12,8 +12,6 @@ import numpy as np
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.mapping import map_problems
 from bayesjax.fitting.choices import check_key, check_method
-from bayesjax.methods.approximate import Approximate
-from bayesjax.methods.mcmc import MCMC
 from bayesjax.model.program import Program, ProgramTarget, inspect_model, start_program
 from bayesjax.model.target import Affine
 from bayesjax.model.traced import one_matrix_at_a_time
@@ -27,8 +25,10 @@ from bayesjax.numerics.arrays import (
     working_dtype,
 )
 from bayesjax.numerics.status import Status, is_usable, warn_flagged
-from bayesjax.posterior.approximations import Normal, Samples, normal_points
-from bayesjax.posterior.program import ModelPosterior
+from bayesjax.results.approximations import Normal, Samples, normal_points
+from bayesjax.results.program import ModelPosterior
+from bayesjax.routes.approximate import Approximate
+from bayesjax.routes.mcmc import MCMC
 
 # Points that stand for a Normal approximation once it is mapped to the sites' own scales.
 NORMAL_DRAWS = 2048

@@ -13,15 +13,15 @@ from bayesjax.engine.axes import flat_take, lift, spread
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
-from bayesjax.methods.base import Method, Problems
-from bayesjax.methods.exact import Exact
-from bayesjax.methods.pooling.gaussian import learn_gaussian, refuse_traced
-from bayesjax.methods.pooling.sites import learn_by_sites, own_priors
 from bayesjax.model.population import Pooled, Population
 from bayesjax.model.scale_mixture import scale_mixture
 from bayesjax.numerics.arrays import Array, cast, namespace
 from bayesjax.numerics.pytree import replace
 from bayesjax.reduce.factor import Factor
+from bayesjax.routes.base import Method, Problems
+from bayesjax.routes.exact import Exact
+from bayesjax.routes.pooling.gaussian import learn_gaussian, refuse_traced
+from bayesjax.routes.pooling.stand_ins import learn_by_stand_ins, own_priors
 
 
 def _evidence_by_draw(factor: Factor, population: Population) -> Array:
@@ -42,7 +42,7 @@ def _with_learnt_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Popu
         return [with_changes(first, prior=own_priors(population, evidence))], population
     counts = [math.prod(part.batch) for part in parts]
     flat = [flat_take(p.data, p.batch, np.arange(n)) for p, n in zip(parts, counts, strict=True)]
-    population, priors = learn_by_sites(flat, first.family)  # type: ignore[arg-type]
+    population, priors = learn_by_stand_ins(flat, first.family)  # type: ignore[arg-type]
 
     def own(part: Problems, end: int, count: int) -> Problems:
         mine = jax.tree.map(

@@ -11,7 +11,7 @@ from bayesjax.engine import kernels
 from bayesjax.engine.axes import flat_part, flat_take, put, spread
 from bayesjax.engine.kernels import MAX_KERNEL_COLUMNS
 from bayesjax.engine.mapping import in_step, map_problems
-from bayesjax.engine.ragged import Groups, assemble
+from bayesjax.engine.ragged import Membership, assemble
 from bayesjax.engine.tiles import kernel_tiles, run_tiles
 from bayesjax.numerics.arrays import Shape, compact, has_jax, is_traced
 from bayesjax.numerics.pytree import replace
@@ -47,7 +47,7 @@ def reduce_rows(rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
     return put(factor, batch, gaps, _reduce_each(flat_take(rows, batch, gaps), gaps.shape, dtype))
 
 
-def reduce_groups(rows: Rows, groups: Groups, dtype: np.dtype) -> Factor:
+def reduce_groups(rows: Rows, groups: Membership, dtype: np.dtype) -> Factor:
     """The factor of each group, from flat rows in any order."""
     if groups.count == 0:
         return _reduce_each(jax.tree.map(lambda a: a[None][:0], rows), (0,), dtype)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.posterior.approximate import SamplePosterior
-from bayesjax.posterior.empirical import ParticleMarginal, SampleMarginal
-from bayesjax.posterior.marginals import Joint
 from bayesjax.report.named import gather, joined
+from bayesjax.results.approximate import SamplePosterior
+from bayesjax.results.empirical import ParticleMarginal, SampleMarginal
+from bayesjax.results.marginals import Joint
 
 # The Wasserstein distance is the mean gap between quantiles, by the midpoint rule on these.
 _MIDPOINTS = (np.arange(50) + 0.5) / 50

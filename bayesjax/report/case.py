@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from bayesjax.engine.axes import flat_take, lift
 from bayesjax.numerics.status import Status
+from bayesjax.reading.columns import Columns
+from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reduce.rows import OPTIONAL, Rows
 from bayesjax.report.named import Named, named
-from bayesjax.tables.reading.columns import Columns
-from bayesjax.tables.reading.options import ReadOptions, read_options
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import later_rows
 
@@ -58,14 +58,14 @@ def array_rows(whole: Named, X: Any, y: Any, given: dict[str, Any], where: np.nd
 
 def plain_table(fit: TableFit, data: Any, reading: dict[str, Any]) -> pa.Table:
     """The columns that a fit uses, with their types settled, so that a file is read only once."""
-    layout, design = fit.layout, fit.layout.design
+    spec, design = fit.spec, fit.spec.design
     if design.formula.many:
         raise ValueError("This needs a fit of one response; fit the one that you want by itself.")
-    names = layout.wanted(response=True)
+    names = spec.wanted(response=True)
     columns = Columns(
-        data, names, layout.inherited(read_options(reading)), design.spellings() | fit.keys.keys
+        data, names, spec.inherited(read_options(reading)), design.spellings() | fit.keys.keys
     )
-    labelled = {name for name, as_labels in layout.inputs(response=True) if as_labels}
+    labelled = {name for name, as_labels in spec.inputs(response=True) if as_labels}
 
     def column(name: str) -> pa.Array:
         if name in labelled:
@@ -81,7 +81,7 @@ def plain_table(fit: TableFit, data: Any, reading: dict[str, Any]) -> pa.Table:
 
 def table_rows(fit: TableFit, frame: pa.Table) -> tuple[Rows, np.ndarray]:
     """A `plain_table` as arrays, with each row's group or -1."""
-    read = later_rows(fit.layout, fit.keys.keys, frame, ReadOptions(similar="keep"), response=True)
+    read = later_rows(fit.spec, fit.keys.keys, frame, ReadOptions(similar="keep"), response=True)
     return Rows(read.X, read.y, **read.extras), read.codes_among(fit.keys)
 
 
@@ -101,7 +101,7 @@ def one_case(result: Any, data: Any, y: Any, group: Any, options: dict[str, Any]
         frame = plain_table(whole.table, data, options)
         rows, codes = table_rows(whole.table, frame)
         kept = used_rows(rows) & (codes == position)
-        frame, response = frame.filter(kept), str(whole.table.layout.design.formula.responses[0])
+        frame, response = frame.filter(kept), str(whole.table.spec.design.formula.responses[0])
     if not kept.any():
         raise ValueError(f"The data have no complete row for {label or 'this problem'}.")
     return Case(whole, post, label, response, jax.tree.map(lambda a: a[kept], rows), frame)

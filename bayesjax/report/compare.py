@@ -15,11 +15,12 @@ from bayesjax.engine.progress import report, reporting
 from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import GroupedRows, fit_groups
-from bayesjax.methods.approximate import require_whole
-from bayesjax.methods.exact import Exact
+from bayesjax.formula.evaluate import Functions
 from bayesjax.model.population import Pooled
 from bayesjax.numerics.arrays import is_traced
 from bayesjax.numerics.status import Status
+from bayesjax.reading.errors import counted, warn
+from bayesjax.reading.options import read_options
 from bayesjax.reduce.rows import check_rows
 from bayesjax.report.accuracy import Reference
 from bayesjax.report.case import extras_of
@@ -34,12 +35,11 @@ from bayesjax.report.routes import (
     route_name,
     timed,
 )
-from bayesjax.tables.errors import counted, warn
-from bayesjax.tables.formula.evaluate import Functions
-from bayesjax.tables.layout import Layout
+from bayesjax.routes.approximate import require_whole
+from bayesjax.routes.exact import Exact
 from bayesjax.tables.progress import showing_progress
-from bayesjax.tables.reading.options import read_options
 from bayesjax.tables.rows import first_rows
+from bayesjax.tables.spec import TableSpec
 
 MAX_PROBLEMS = 32
 
@@ -102,11 +102,11 @@ def compare_table(
     **reading: Any,
 ) -> Comparison:
     """`compare` for the groups of a table, with the arguments of `fit_table`."""
-    layout = Layout.of(
+    spec = TableSpec.of(
         formula, by, functions, family, weights=weights, offset=offset, trials=trials
     )
     with showing_progress("Reading"):
-        layout, rows = first_rows(layout, data, read_options(reading, compare_table))
+        spec, rows = first_rows(spec, data, read_options(reading, compare_table))
     warn([*rows.notes, *rows.counts.notes])
     family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
     total = len(rows.groups)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.posterior.approximate import SamplePosterior
+from bayesjax.reading.errors import counted
+from bayesjax.reading.frames import to_frame
 from bayesjax.report.accuracy import MEASURES, PERFECT_DRAWS, Scores
 from bayesjax.report.named import parameter_names
 from bayesjax.report.routes import Timed
+from bayesjax.results.approximate import SamplePosterior
 from bayesjax.storage.atomic import PathLike, write_text
-from bayesjax.tables.errors import counted
-from bayesjax.tables.reading.frames import to_frame
 from bayesjax.tables.summary import key_names, status_labels
 
 # Accurate enough: every mean within this many sds, and every sd within this share of its value,

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from bayesjax.posterior.approximate import SamplePosterior
+from bayesjax.reading.errors import counted
 from bayesjax.report.comparison import Comparison
 from bayesjax.report.markup import Rounded, Section, page, svg
 from bayesjax.report.plots import routes
 from bayesjax.report.plots.style import plain
-from bayesjax.tables.errors import counted
+from bayesjax.results.approximate import SamplePosterior
 
 MAX_MARGINALS = 6
 _COLUMNS = 3

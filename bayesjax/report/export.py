@@ -12,13 +12,13 @@ from bayesjax.engine.mapping import map_problems
 from bayesjax.model.families import Family
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
-from bayesjax.posterior.approximate import SamplePosterior
-from bayesjax.posterior.base import Count
-from bayesjax.posterior.convergence import ChainDiagnostics
-from bayesjax.posterior.program import ModelPosterior
 from bayesjax.reduce.rows import Rows
 from bayesjax.report.case import array_rows, plain_table, table_rows, used_rows
 from bayesjax.report.named import Named, joined, named
+from bayesjax.results.approximate import SamplePosterior
+from bayesjax.results.base import Count
+from bayesjax.results.convergence import ChainDiagnostics
+from bayesjax.results.program import ModelPosterior
 
 # Independent draws are dealt into this many chains, so that ArviZ's R-hat has some to compare.
 CHAINS = 4

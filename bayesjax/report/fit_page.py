@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from bayesjax.numerics.status import Status
-from bayesjax.posterior.convergence import ChainDiagnostics
+from bayesjax.reading.errors import counted
 from bayesjax.report.case import one_case
 from bayesjax.report.markup import Section, page, svg
 from bayesjax.report.named import Named, named
-from bayesjax.report.plots import belief, groups, trace
+from bayesjax.report.plots import groups, trace, update
 from bayesjax.report.plots.data import draw_check, draw_line, numeric_predictors
 from bayesjax.report.plots.style import NothingToPlot, plain
 from bayesjax.report.routes import route_name
+from bayesjax.results.convergence import ChainDiagnostics
 from bayesjax.storage.atomic import PathLike, write_text
-from bayesjax.tables.errors import counted
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.summary import summary_table
 
@@ -43,7 +43,7 @@ def fit_page(
     whole = named(fit)
     if whole.table is None:
         raise TypeError("a report is about what fit_table returned; for arrays use the plots")
-    post, layout = whole.post, whole.table.layout
+    post, spec = whole.post, whole.table.spec
     lead = (
         f"Fitted {counted(len(post), 'group')} from {counted(int(post.n.sum()), 'row')}: "
         f"{post.ok.sum():,} ok. The family is {post.family.name}, the prior "
@@ -53,7 +53,7 @@ def fit_page(
     sections = [*_statuses(whole), *_forests(whole, level), *more]
     if post.usable.any():
         sections.append(_largest(whole, data, level, reading))
-    subtitle = layout.design.text + f", by {', '.join(layout.by)}" * bool(layout.by)
+    subtitle = spec.design.text + f", by {', '.join(spec.by)}" * bool(spec.by)
     return page("Regression report", subtitle, lead, sections)
 
 
@@ -108,13 +108,13 @@ def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> 
     if table.num_rows > MAX_TABLE_ROWS:
         text.append(f"These are the first {MAX_TABLE_ROWS} of {table.num_rows} terms.")
     figures: list[str] = []
-    if data is not None and not whole.table.layout.design.formula.many:
+    if data is not None and not whole.table.spec.design.formula.many:
         case = one_case(whole.table, data, None, None, reading)
         lines = numeric_predictors(case)[:MAX_LINES]
         draws: list[Callable[[Any], object]] = [
             *(lambda ax, x=x: draw_line(case, ax, x, level) for x in lines),  # type: ignore[misc]
             lambda ax: draw_check(case, ax),
-            lambda ax: belief.draw_update(case, ax, whole.parameter(None)),
+            lambda ax: update.draw_update(case, ax, whole.parameter(None)),
         ]
         figures, reasons = _figures(draws, 4)
         text += reasons

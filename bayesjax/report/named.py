@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from bayesjax.engine.axes import flat_take
-from bayesjax.posterior.base import Posterior
-from bayesjax.tables.errors import listed, quoted, suggestion
-from bayesjax.tables.groups import Groups
+from bayesjax.reading.errors import listed, quoted, suggestion
+from bayesjax.results.base import Posterior
+from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.result import GroupFit, TableFit
 
 
@@ -78,7 +78,7 @@ def parameter_names(post: Any, terms: list[str]) -> list[str]:
     return [*terms, f"({post.family.extra})"] if post.family.extra else terms
 
 
-def key_label(groups: Groups) -> Callable[[int], str]:
+def key_label(groups: GroupKeys) -> Callable[[int], str]:
     return lambda i: ", ".join(str(values[int(i)].as_py()) for values in groups.keys.values())
 
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from bayesjax.fitting.choices import check_method
-from bayesjax.methods.base import Method
-from bayesjax.methods.exact import Exact
-from bayesjax.methods.hmc import HMC
-from bayesjax.methods.laplace import Laplace
-from bayesjax.methods.mcmc import MCMC
-from bayesjax.methods.nuts import NUTS
-from bayesjax.methods.svgd import SVGD
-from bayesjax.methods.svi import SVI
 from bayesjax.numerics.status import StatusWarning
+from bayesjax.reading.errors import quoted, suggestion
 from bayesjax.report.named import gather
-from bayesjax.tables.errors import quoted, suggestion
+from bayesjax.routes.base import Method
+from bayesjax.routes.exact import Exact
+from bayesjax.routes.hmc import HMC
+from bayesjax.routes.laplace import Laplace
+from bayesjax.routes.mcmc import MCMC
+from bayesjax.routes.nuts import NUTS
+from bayesjax.routes.svgd import SVGD
+from bayesjax.routes.svi import SVI
 
 ROUTES: dict[str, Method] = {
     "exact": Exact(),

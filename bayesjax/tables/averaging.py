@@ -11,11 +11,11 @@ from scipy.special import stdtr, stdtrit
 from bayesjax.fitting.groups import predict_groups
 from bayesjax.numerics.special import bisect
 from bayesjax.numerics.status import Status, worst
-from bayesjax.posterior.marginals import tail_probability
-from bayesjax.tables.errors import counted, warn
-from bayesjax.tables.reading.chunks import whole_table
-from bayesjax.tables.reading.frames import to_frame
-from bayesjax.tables.reading.options import read_options
+from bayesjax.reading.chunks import whole_table
+from bayesjax.reading.errors import counted, warn
+from bayesjax.reading.frames import to_frame
+from bayesjax.reading.options import read_options
+from bayesjax.results.marginals import tail_probability
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import later_rows
 from bayesjax.tables.summary import key_names, status_labels
@@ -66,10 +66,10 @@ class ModelComparison:
         """
         tail, options, parts = tail_probability(level), read_options(reading, self.predict), []
         data = whole_table(
-            data, [n for f in self.fits.values() for n in f.layout.wanted(False)], options
+            data, [n for f in self.fits.values() for n in f.spec.wanted(False)], options
         )
         for fit, probability in zip(self.fits.values(), self.probability.T, strict=True):
-            rows = later_rows(fit.layout, fit.keys.keys, data, options, response=False)
+            rows = later_rows(fit.spec, fit.keys.keys, data, options, response=False)
             codes = rows.codes_among(fit.keys)
             part = predict_groups(fit.posterior, rows.X, codes, level, **rows.extras)
             part["status"][~rows.complete] = Status.MISSING_INPUT

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.engine.ragged import Groups
+from bayesjax.engine.ragged import Membership
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.hypotheses import bayes_rule
+from bayesjax.formula.evaluate import Functions
 from bayesjax.model.conjugate import Conjugate, Jeffreys, Zellner
 from bayesjax.numerics.status import warn_flagged
+from bayesjax.reading.chunks import whole_table
+from bayesjax.reading.errors import InputError, counted, quoted, warn
+from bayesjax.reading.options import read_options
 from bayesjax.tables.averaging import ModelComparison
-from bayesjax.tables.errors import InputError, counted, quoted, warn
-from bayesjax.tables.formula.evaluate import Functions
-from bayesjax.tables.layout import Layout
-from bayesjax.tables.reading.chunks import whole_table
-from bayesjax.tables.reading.options import read_options
 from bayesjax.tables.result import TableFit
-from bayesjax.tables.rows import Rows, first_rows
+from bayesjax.tables.rows import TableArrays, first_rows
+from bayesjax.tables.spec import TableSpec
 
 
 def compare_models(
@@ -51,12 +51,12 @@ def compare_models(
     model_prior = np.ones(len(formulas)) if model_prior is None else model_prior
     if np.shape(model_prior)[-1:] != (len(formulas),):
         raise InputError(f"model_prior needs one weight for each of the {len(formulas)} formulas.")
-    layouts = [Layout.of(each, by, functions, weights=weights, offset=offset) for each in formulas]
-    if any(layout.design.formula.many for layout in layouts):
+    specs = [TableSpec.of(each, by, functions, weights=weights, offset=offset) for each in formulas]
+    if any(spec.design.formula.many for spec in specs):
         raise InputError("compare_models takes formulas of one response.")
     options = read_options(reading, compare_models)
-    table = whole_table(data, [name for each in layouts for name in each.wanted(True)], options)
-    read = [first_rows(layout, table, options) for layout in layouts]
+    table = whole_table(data, [name for each in specs for name in each.wanted(True)], options)
+    read = [first_rows(spec, table, options) for spec in specs]
     _check_comparable(read, prior)
 
     shared = np.logical_and.reduce([rows.complete for _, rows in read])
@@ -69,12 +69,12 @@ def compare_models(
     warn(list(dict.fromkeys(notes)))
 
     fits, scores = {}, []
-    for layout, rows in read:
+    for spec, rows in read:
         codes, groups = np.where(shared, rows.codes, -1), rows.groups
         post = fit_groups(replace(rows, codes=codes).grouped(), terms=rows.terms, prior=prior)
         warn_flagged(post.status, groups.describe)
         counts = replace(rows.counts, left_out=left_out)
-        fits[layout.design.text] = TableFit(post, rows.terms, counts, layout, groups, rows.library)
+        fits[spec.design.text] = TableFit(post, rows.terms, counts, spec, groups, rows.library)
         scores.append(_leave_one_out(post, rows, codes))
     evidence = np.column_stack([fit.posterior.log_evidence for fit in fits.values()])
     return ModelComparison(
@@ -90,10 +90,10 @@ def _with_evidence(prior: Any) -> Zellner | Conjugate:
     return Zellner() if prior is None else prior
 
 
-def _check_comparable(read: list[tuple[Layout, Rows]], prior: Any) -> None:
+def _check_comparable(read: list[tuple[TableSpec, TableArrays]], prior: Any) -> None:
     first, first_y = read[0][0].design, read[0][1].y
-    for layout, rows in read:
-        text = quoted(layout.design.text, 200)
+    for spec, rows in read:
+        text = quoted(spec.design.text, 200)
         if np.any((rows.y != first_y) & rows.complete & read[0][1].complete):
             raise InputError(
                 f"{text} has another response than {quoted(first.text, 200)}, so their evidences "
@@ -106,9 +106,9 @@ def _check_comparable(read: list[tuple[Layout, Rows]], prior: Any) -> None:
             )
 
 
-def _leave_one_out(post: Any, rows: Rows, codes: np.ndarray) -> np.ndarray:
+def _leave_one_out(post: Any, rows: TableArrays, codes: np.ndarray) -> np.ndarray:
     score = np.full(len(post), np.nan)
-    for piece in Groups(codes, len(post)).pieces(skip_empty=True):
+    for piece in Membership(codes, len(post)).pieces(skip_empty=True):
         extras = {role: piece.gather(column) for role, column in rows.extras.items()}
         X, y = piece.gather(rows.X), piece.gather(rows.y)
         score[piece.groups] = post[piece.groups].loo(X, y, **extras).elpd

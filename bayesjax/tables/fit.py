@@ -5,22 +5,22 @@ from typing import Any
 
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
+from bayesjax.formula.evaluate import Functions
 from bayesjax.model.families import Gaussian
 from bayesjax.model.population import Pooled
 from bayesjax.numerics.arrays import working_dtype
 from bayesjax.numerics.status import warn_flagged
+from bayesjax.reading.errors import warn
+from bayesjax.reading.options import read_options
+from bayesjax.reading.source import Source
 from bayesjax.storage.atomic import PathLike
-from bayesjax.tables.errors import warn
-from bayesjax.tables.formula.evaluate import Functions
-from bayesjax.tables.layout import Layout
 from bayesjax.tables.progress import showing_progress
-from bayesjax.tables.reading.options import read_options
-from bayesjax.tables.reading.source import Source
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import first_rows
+from bayesjax.tables.spec import TableSpec
 from bayesjax.tables.streaming.cluster import Cluster
 from bayesjax.tables.streaming.opening import opened
-from bayesjax.tables.streaming.reduction import Summary, collect_table, reduce_table
+from bayesjax.tables.streaming.reduction import Reading, collect_table, reduce_table
 from bayesjax.tables.streaming.spreading import fit_on_workers
 from bayesjax.tables.streaming.survey import survey
 
@@ -67,21 +67,21 @@ def fit_table(
     [1.2857, 0.8857]
     """
     options = read_options(reading, fit_table)
-    layout = Layout.of(
+    spec = TableSpec.of(
         formula, by, functions, family, weights=weights, offset=offset, trials=trials
     )
-    family, prior, method = choose(family, prior, method, layout.uses)
+    family, prior, method = choose(family, prior, method, spec.uses)
     model = {"prior": prior, "family": family, "method": method, "key": key, "dtype": dtype}
-    wanted, posterior = layout.wanted(response=True), None
+    wanted, posterior = spec.wanted(response=True), None
     opening = opened(data, wanted, options, scheduler, seen=None if force else ())
     with showing_progress("Reading"), opening as (table, fresh):
         assert table is not None
         if isinstance(table, Source):
-            layout, rows = first_rows(layout, table, options)
-            read = Summary.of(rows, rows.grouped())
+            spec, rows = first_rows(spec, table, options)
+            read = Reading.of(rows, rows.grouped())
         else:
-            reader = survey(layout, table, options)
-            layout = reader.layout
+            reader = survey(spec, table, options)
+            spec = reader.spec
             if isinstance(family, Gaussian):
                 read = reduce_table(table, reader, working_dtype(dtype))
             elif isinstance(table, Cluster) and not isinstance(prior, Pooled):
@@ -97,5 +97,5 @@ def fit_table(
             posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
     warn_flagged(posterior.status, read.groups.describe)
     return TableFit(
-        posterior, read.terms, read.counts, layout, read.groups, read.library, fresh.digests
+        posterior, read.terms, read.counts, spec, read.groups, read.library, fresh.digests
     )

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.tables.errors import quoted
-from bayesjax.tables.reading.columns import Columns
-from bayesjax.tables.reading.frames import from_value
-from bayesjax.tables.reading.keys import of_one_type
-from bayesjax.tables.reading.labels import as_text, encode, sort_order
+from bayesjax.reading.columns import Columns
+from bayesjax.reading.errors import quoted
+from bayesjax.reading.frames import from_value
+from bayesjax.reading.keys import of_one_type
+from bayesjax.reading.labels import as_text, encode, sort_order
 
 
 @dataclass(frozen=True)
-class Groups:
+class GroupKeys:
     """One entry a group in each key column. With no key columns there is one group."""
 
     keys: dict[str, pa.Array]
@@ -35,7 +35,7 @@ class Groups:
         lengths = [as_text(pc.binary_length(text)) for text in texts]
         return pc.binary_join_element_wise(*lengths, *texts, pa.scalar(" ", pa.large_string()))
 
-    def find(self, other: "Groups") -> np.ndarray:
+    def find(self, other: "GroupKeys") -> np.ndarray:
         """Where each of the other's groups is among these, or -1."""
         pairs = [
             of_one_type(*pair) for pair in zip(self.keys.values(), other.keys.values(), strict=True)
@@ -45,8 +45,8 @@ class Groups:
         else:
             alike = [dict(zip(self.keys, side, strict=True)) for side in zip(*pairs, strict=True)]
             same = all(pair[0] is own for pair, own in zip(pairs, self.keys.values(), strict=True))
-            own = (self if same else Groups(alike[0]))._identity
-            theirs = Groups(alike[1] if alike else {})._identity
+            own = (self if same else GroupKeys(alike[0]))._identity
+            theirs = GroupKeys(alike[1] if alike else {})._identity
         return pc.index_in(theirs, own).fill_null(-1).to_numpy()
 
     def position(self, key: Any) -> int:
@@ -55,12 +55,12 @@ class Groups:
         if len(parts) != len(self.keys):
             return -1
         wanted = {name: from_value(part) for name, part in zip(self.keys, parts, strict=True)}
-        return int(self.find(Groups(wanted))[0])
+        return int(self.find(GroupKeys(wanted))[0])
 
-    def take(self, indices: np.ndarray) -> "Groups":
-        return Groups({name: values.take(indices) for name, values in self.keys.items()})
+    def take(self, indices: np.ndarray) -> "GroupKeys":
+        return GroupKeys({name: values.take(indices) for name, values in self.keys.items()})
 
-    def union(self, other: "Groups") -> tuple["Groups", np.ndarray]:
+    def union(self, other: "GroupKeys") -> tuple["GroupKeys", np.ndarray]:
         """These groups and then those that only the other has, with where the other's are."""
         where = self.find(other).copy()
         unseen = np.flatnonzero(where < 0)
@@ -68,7 +68,7 @@ class Groups:
             return self, where
         where[unseen] = len(self) + np.arange(len(unseen))
         pairs = {n: of_one_type(v, other.keys[n].take(unseen)) for n, v in self.keys.items()}
-        return Groups({name: pa.concat_arrays(pair) for name, pair in pairs.items()}), where
+        return GroupKeys({name: pa.concat_arrays(pair) for name, pair in pairs.items()}), where
 
     def order(self) -> np.ndarray:
         return sort_order(list(self.keys.values())) if self.keys else np.zeros(1, np.intp)
@@ -98,18 +98,18 @@ def _mix(x: np.ndarray) -> np.ndarray:
     return x ^ (x >> np.uint64(31))
 
 
-def group_rows(columns: Columns, by: Sequence[str]) -> tuple[Groups, np.ndarray]:
+def group_rows(columns: Columns, by: Sequence[str]) -> tuple[GroupKeys, np.ndarray]:
     """The groups in sorted order, and each row's group, or -1 where a key is missing."""
     if not by:
-        return Groups({}), np.zeros(columns.rows, np.int32)
+        return GroupKeys({}), np.zeros(columns.rows, np.int32)
     first = columns.labels(by[0])
-    groups, codes = Groups({by[0]: first.values}), first.codes
+    groups, codes = GroupKeys({by[0]: first.values}), first.codes
     for name in by[1:]:
         labels = columns.labels(name)
         size = max(len(labels.values), 1)
         pairs = codes.astype(np.int64) * size + labels.codes
         found = encode(pa.array(pairs, mask=(codes < 0) | (labels.codes < 0))).sorted()
         earlier, own = np.divmod(found.values.to_numpy(), size)
-        groups = Groups(groups.take(earlier).keys | {name: labels.values.take(own)})
+        groups = GroupKeys(groups.take(earlier).keys | {name: labels.values.take(own)})
         codes = found.codes
     return groups, codes

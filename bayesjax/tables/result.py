@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from bayesjax.fitting.groups import predict_groups, update_groups
+from bayesjax.formula.contrast import contrast_weights
 from bayesjax.numerics.status import Status, warn_flagged
+from bayesjax.reading.errors import InputError, counted, warn
+from bayesjax.reading.frames import to_frame
+from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reduce.batch import merge_groups
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
-from bayesjax.tables.errors import InputError, counted, warn
-from bayesjax.tables.formula.contrast import contrast_weights
-from bayesjax.tables.groups import Groups
-from bayesjax.tables.layout import Layout
+from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.progress import showing_progress
-from bayesjax.tables.reading.frames import to_frame
-from bayesjax.tables.reading.options import ReadOptions, read_options
 from bayesjax.tables.rows import RowCounts, later_rows
+from bayesjax.tables.spec import TableSpec
 from bayesjax.tables.streaming.opening import opened
 from bayesjax.tables.streaming.reduction import Reader, reduce_table
 from bayesjax.tables.summary import long_table, status_labels, summary_table
@@ -42,8 +42,8 @@ class TableFit:
     posterior: Any
     terms: list[str]
     rows: RowCounts
-    layout: Layout
-    keys: Groups
+    spec: TableSpec
+    keys: GroupKeys
     library: str
     digests: frozenset[str] = frozenset()
 
@@ -90,13 +90,13 @@ class TableFit:
     ) -> tuple[pa.Table, str, Any]:
         """`predict` as an Arrow table, with the library and the index of `data`."""
         with showing_progress("Predicting"):
-            rows = later_rows(self.layout, self.keys.keys, data, options, response=False)
+            rows = later_rows(self.spec, self.keys.keys, data, options, response=False)
             codes = rows.codes_among(self.keys)
             columns = predict_groups(self.posterior, rows.X, codes, level, **rows.extras)
         warn(rows.notes)
         status = np.where(rows.complete, columns["status"], np.int32(Status.MISSING_INPUT))
         table = pa.table(columns | {"status": status_labels(status)})
-        formula = self.layout.design.formula
+        formula = self.spec.design.formula
         if formula.many:
             names = pa.array(list(map(str, formula.responses)), pa.large_string())
             table = table.add_column(0, "response", names.take(np.arange(len(codes)) % len(names)))
@@ -110,14 +110,14 @@ class TableFit:
         Unless `force`, a file whose contents the fit has adds nothing, with a `DataWarning`.
         """
         self.posterior.require_updatable()
-        options = self.layout.inherited(read_options(reading, self.update))
-        layout, seen = self.layout.remembering(options), None if force else self.digests
+        options = self.spec.inherited(read_options(reading, self.update))
+        spec, seen = self.spec.remembering(options), None if force else self.digests
         with showing_progress("Updating"):
-            with opened(data, layout.wanted(True), options, scheduler, seen) as (table, fresh):
+            with opened(data, spec.wanted(True), options, scheduler, seen) as (table, fresh):
                 if table is None:
                     warn(fresh.notes)
                     return self
-                reader = Reader(layout, options, self.keys.keys)
+                reader = Reader(spec, options, self.keys.keys)
                 new = reduce_table(table, reader, self.posterior.dtype)
             warn([*fresh.notes, *new.notes, *new.counts.notes])
             keys, where = self.keys.union(new.groups)
@@ -126,9 +126,7 @@ class TableFit:
             posterior = update_groups(self.posterior, factor)
         warn_flagged(posterior.status, keys.describe)
         rows, digests = self.rows + new.counts, self.digests | fresh.digests
-        fit = replace(
-            self, posterior=posterior, layout=layout, keys=keys, rows=rows, digests=digests
-        )
+        fit = replace(self, posterior=posterior, spec=spec, keys=keys, rows=rows, digests=digests)
         return fit if len(keys) == len(self) else fit._take(keys.order())
 
     def save(self, path: PathLike) -> None:
@@ -171,7 +169,7 @@ class TableFit:
 
     def __repr__(self) -> str:
         size = f"{counted(len(self), 'group')}, {np.count_nonzero(self.posterior.ok):,} ok"
-        return f"TableFit({self.layout.design.text!r}, by={self.layout.by}, {size})"
+        return f"TableFit({self.spec.design.text!r}, by={self.spec.by}, {size})"
 
 
 class GroupFit:
@@ -192,8 +190,8 @@ class GroupFit:
 
     def predict(self, data: Any, level: float = 0.95, **reading: Any) -> Any:
         """Predict every row by this group's posterior. `data` needs no `by` column."""
-        layout = self._alone.layout.for_one_group()
-        return replace(self._alone, layout=layout, keys=Groups({})).predict(data, level, **reading)
+        spec = self._alone.spec.for_one_group()
+        return replace(self._alone, spec=spec, keys=GroupKeys({})).predict(data, level, **reading)
 
     def __repr__(self) -> str:
         return f"GroupFit({self._alone.keys.describe(0)}, n={self.n}, {self.status.label})"

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from bayesjax.fitting.groups import GroupedRows
-from bayesjax.tables.errors import InputError, counted, naming_rows, quoted, row_name
-from bayesjax.tables.formula.binomial import successes
-from bayesjax.tables.formula.design import Design
-from bayesjax.tables.formula.evaluate import Evaluator, inputs
-from bayesjax.tables.formula.syntax import Node
-from bayesjax.tables.groups import Groups, group_rows
-from bayesjax.tables.layout import Layout
-from bayesjax.tables.reading.columns import Columns
-from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.formula.binomial import successes
+from bayesjax.formula.design import Design
+from bayesjax.formula.evaluate import Evaluator, inputs
+from bayesjax.formula.syntax import Node
+from bayesjax.reading.columns import Columns
+from bayesjax.reading.errors import InputError, counted, naming_rows, quoted, row_name
+from bayesjax.reading.options import ReadOptions
+from bayesjax.tables.groups import GroupKeys, group_rows
+from bayesjax.tables.spec import TableSpec
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class RowCounts:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TableArrays:
     """A table as arrays. `codes` is -1 where a key is missing; `y` is empty when predicting.
 
     With several responses, each row of the table comes once for each of them.
@@ -57,7 +57,7 @@ class Rows:
     y: np.ndarray
     extras: dict[str, np.ndarray]
     terms: list[str]
-    groups: Groups
+    groups: GroupKeys
     codes: np.ndarray
     complete: np.ndarray
     counts: RowCounts
@@ -65,7 +65,7 @@ class Rows:
     index: Any
     notes: list[str]
 
-    def codes_among(self, groups: Groups) -> np.ndarray:
+    def codes_among(self, groups: GroupKeys) -> np.ndarray:
         """Each row's place among another table's groups, or -1."""
         return np.append(groups.find(self.groups), np.int32(-1))[self.codes]
 
@@ -73,47 +73,47 @@ class Rows:
         return GroupedRows.of(self.X, self.y, self.codes, len(self.groups), **self.extras)
 
 
-def first_rows(layout: Layout, data: Any, options: ReadOptions) -> tuple[Layout, Rows]:
+def first_rows(spec: TableSpec, data: Any, options: ReadOptions) -> tuple[TableSpec, TableArrays]:
     """Read the table that a fit starts from, and learn the formula's state from it."""
-    columns = Columns(data, layout.wanted(response=True), options)
+    columns = Columns(data, spec.wanted(response=True), options)
     with naming_rows(columns.source.row_name):
-        layout = layout.settled(columns)
-        return layout, arrays(layout, columns, response=True, fitting=True)
+        spec = spec.settled(columns)
+        return spec, arrays(spec, columns, response=True, fitting=True)
 
 
 def later_rows(
-    layout: Layout,
+    spec: TableSpec,
     known: Mapping[str, pa.Array],
     data: Any,
     options: ReadOptions,
     *,
     response: bool,
-) -> Rows:
+) -> TableArrays:
     """Read another table by what was learnt from the first, and by `known` spellings of keys."""
-    spellings = layout.design.spellings() | dict(known)
-    columns = Columns(data, layout.wanted(response), layout.inherited(options), spellings)
+    spellings = spec.design.spellings() | dict(known)
+    columns = Columns(data, spec.wanted(response), spec.inherited(options), spellings)
     with naming_rows(columns.source.row_name):
-        return arrays(layout, columns, response=response, fitting=False)
+        return arrays(spec, columns, response=response, fitting=False)
 
 
 def evaluator_for(
-    layout: Layout, columns: Columns, *, response: bool, fitting: bool
+    spec: TableSpec, columns: Columns, *, response: bool, fitting: bool
 ) -> tuple[Evaluator, RowCounts]:
     """What works out the formula on the rows that have no missing value."""
-    read = layout.inputs(response)
+    read = spec.inputs(response)
     complete, missing = _complete_rows(columns, read)
     counts = RowCounts(columns.rows, columns.rows - int(np.count_nonzero(complete)), missing)
     if fitting:
         counts.require_some()
-    _check_kinds(layout.design, columns, [name for name, as_labels in read if not as_labels])
-    return Evaluator(columns, complete, layout.design.learnt, layout.functions, fitting), counts
+    _check_kinds(spec.design, columns, [name for name, as_labels in read if not as_labels])
+    return Evaluator(columns, complete, spec.design.learnt, spec.functions, fitting), counts
 
 
-def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -> Rows:
-    evaluator, counts = evaluator_for(layout, columns, response=response, fitting=fitting)
-    formula, complete = layout.design.formula, evaluator.complete
-    groups, codes = group_rows(columns, layout.by)
-    X, terms = layout.design.matrix(evaluator, len(groups))
+def arrays(spec: TableSpec, columns: Columns, *, response: bool, fitting: bool) -> TableArrays:
+    evaluator, counts = evaluator_for(spec, columns, response=response, fitting=fitting)
+    formula, complete = spec.design.formula, evaluator.complete
+    groups, codes = group_rows(columns, spec.by)
+    X, terms = spec.design.matrix(evaluator, len(groups))
     notes = _mark_undefined(X, terms, complete)
     if counts.left_out:
         X[np.flatnonzero(~complete)] = np.nan
@@ -126,7 +126,7 @@ def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -
         return values
 
     extras: dict[str, np.ndarray] = {}
-    for role, node in layout.extras(response):
+    for role, node in spec.extras(response):
         extras[role] = extras[role] + column(node) if role in extras else column(node)
     if formula.trials is not None and not response:
         extras["trials"] = np.ones(columns.rows)  # so that the mean is the probability
@@ -137,20 +137,20 @@ def arrays(layout: Layout, columns: Columns, *, response: bool, fitting: bool) -
                 f"column but this one, write `. - {node} ~ ...`."
             )
     responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
-    if response and layout.design.out_of is not None:
+    if response and spec.design.out_of is not None:
         responses = [successes(each, extras["trials"]) for each in responses]
     y = np.column_stack(responses).ravel() if formula.many else responses[0]
     if formula.many and (gaps := int(np.isnan(y).sum())):
         notes.append(f"Left out {counted(gaps, 'missing response')}, each from its own regression.")
     source, notes = columns.source, [*columns.notes, *notes]
-    rows = Rows(
+    rows = TableArrays(
         X, y, extras, terms, groups, codes, complete, counts, source.library, source.index, notes
     )
-    return _for_each_response(rows, layout) if formula.many else rows
+    return _for_each_response(rows, spec) if formula.many else rows
 
 
-def _for_each_response(rows: Rows, layout: Layout) -> Rows:
-    names = pa.array(list(map(str, layout.design.formula.responses)), pa.large_string())
+def _for_each_response(rows: TableArrays, spec: TableSpec) -> TableArrays:
+    names = pa.array(list(map(str, spec.design.formula.responses)), pa.large_string())
     row = np.repeat(np.arange(len(rows.codes)), len(names))
     group, own = np.divmod(np.arange(len(rows.groups) * len(names)), len(names))
     codes = rows.codes[:, None].astype(np.int64) * len(names) + np.arange(len(names))
@@ -158,7 +158,7 @@ def _for_each_response(rows: Rows, layout: Layout) -> Rows:
         rows,
         X=rows.X[row],
         extras={role: values[row] for role, values in rows.extras.items()},
-        groups=Groups(rows.groups.take(group).keys | {layout.response_key: names.take(own)}),
+        groups=GroupKeys(rows.groups.take(group).keys | {spec.response_key: names.take(own)}),
         codes=np.maximum(codes.ravel(), -1),
         complete=rows.complete[row],
         index=None if rows.index is None else rows.index[row],

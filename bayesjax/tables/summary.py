@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bayesjax.numerics.status import Status
-from bayesjax.tables.groups import Groups
+from bayesjax.tables.groups import GroupKeys
 
 _STATUS_LABELS = [status.label for status in Status]
 
@@ -17,7 +17,9 @@ def status_labels(codes: np.ndarray) -> pa.Array:
     return pa.array(_STATUS_LABELS, pa.large_string()).take(codes)
 
 
-def summary_table(posterior: Any, groups: Groups, terms: Sequence[str], level: float) -> pa.Table:
+def summary_table(
+    posterior: Any, groups: GroupKeys, terms: Sequence[str], level: float
+) -> pa.Table:
     """A row for each group and term, with the noise's scale or the dispersion as the last term."""
     marginals, names = [posterior.coef], list(terms)
     for name in ("sigma", "dispersion"):
@@ -29,7 +31,7 @@ def summary_table(posterior: Any, groups: Groups, terms: Sequence[str], level: f
 
 def long_table(
     posterior: Any,
-    groups: Groups,
+    groups: GroupKeys,
     terms: Sequence[str],
     marginals: Sequence[Any],
     level: float,

@@ -62,30 +62,64 @@ KINDS = {
     "table-pooled-logistic": lambda: bj.fit_table(
         "I(y > x) ~ x", TABLE, by="shop", family="bernoulli", prior=bj.Pooled(), method=bj.Laplace()
     ),
+    "weak": lambda: bj.fit(X, Y, bj.Weak()),
+    "student": lambda: bj.fit(X, Y, family=bj.StudentT(3), method=bj.Laplace()),
+    "counts": lambda: bj.fit(
+        X,
+        np.round(np.abs(Y)),
+        bj.Independent(dist.StudentT(4.0, 0.0, 2.0), dispersion=dist.Gamma(2.0, 0.1)),
+        "negative_binomial",
+        bj.HMC(num_draws=30),
+    ),
+    "table-pooled": lambda: bj.fit_table("y ~ x", TABLE, by="shop", prior=bj.Pooled(coef=False)),
 }
+SINCE_2 = {
+    "known-noise": lambda: bj.fit(
+        X, Y, bj.Independent(dist.MultivariateNormal(np.zeros(3), np.eye(3))), bj.Gaussian(2.0)
+    ),
+    "horseshoe": lambda: bj.fit(X, Y, bj.Horseshoe(), method=bj.HMC(num_draws=30)),
+    "table-ordinal": lambda: bj.fit_table(
+        "I((y > 0) + (y > 1)) ~ x + kind", TABLE, family="ordinal", method=bj.Laplace()
+    ),
+    "table-sigma": lambda: bj.fit_table("y ~ x", TABLE, sigma="~ kind", method=bj.Laplace()),
+}
+
+
+def kinds_of(version):
+    return KINDS | (SINCE_2 if version >= 2 else {})
 
 
 def readings(result):
     """Numbers that between them depend on everything that a result holds."""
     if isinstance(result, bj.TableFit):
-        frames = result.summary(), result.predict(TABLE[::7])
+        frames = [result.summary(), result.predict(TABLE[::7])]
+        if result.posterior.method == bj.Exact():
+            frames.append(result.update(TABLE[::3]).summary())
         found = [frame.select_dtypes("number").to_numpy(float) for frame in frames]
-    elif hasattr(result, "sites"):
-        found = [result.sites["p"].mean, result.draws["p"]]
     elif hasattr(result, "stderr"):
         found = [result.coef, *result.interval()]
     elif hasattr(result, "successes"):
         found = [*result.interval(), result.update(1, 2).mean]
+    elif getattr(result, "family", None) is None:
+        found = [result.sites["p"].mean, result.draws["p"]]
     else:
-        new = result.predict(X[0, :5], weights=W[0, :5])
-        found = [*result.coef.interval(), result.sigma.sd, new.mean, new.epistemic_var]
+        new, own = result.predict(X[0, :5], weights=W[0, :5]), result.sigma or result.dispersion
+        found = [*result.coef.interval(), result.coef.cov, (own or result.coef).sd, result.n]
+        found += [new.mean, new.epistemic_var, new.aleatoric_var]
+        if getattr(result.method, "keep", None) is None:
+            found += [*new.interval(), new.log_prob(np.arange(5))]
+        if result.method == bj.Exact():
+            more = result.update(X[:, :9], Y[:, :9], weights=W[:, :9])
+            found += [more.coef.mean, more.coef.sd]
     return np.concatenate([np.ravel(each) for each in found])
 
 
 if __name__ == "__main__":
     folder = FORMATS / str(VERSION)
-    folder.mkdir()
-    results = {name: quietly(make) for name, make in KINDS.items()}
-    for name, result in results.items():
-        result.save(folder / f"{name}.bjx")
-    np.savez(folder / "readings.npz", **{name: readings(each) for name, each in results.items()})
+    folder.mkdir(exist_ok=True)
+    files = {name: folder / f"{name}.bjx" for name in kinds_of(VERSION)}
+    for name, make in kinds_of(VERSION).items():
+        if not files[name].exists():
+            quietly(make).save(files[name])
+    found = {name: quietly(readings, bj.load(file)) for name, file in files.items()}
+    np.savez(folder / "readings.npz", **found)

@@ -5,9 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from bayesjax.tables.groups import Groups, group_rows
-from bayesjax.tables.reading.columns import Columns
-from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.reading.columns import Columns
+from bayesjax.reading.options import ReadOptions
+from bayesjax.tables.groups import GroupKeys, group_rows
 
 
 def grouped(data, *by):
@@ -50,15 +50,15 @@ def test_keys_match_across_types(tmp_path):
 
 
 def test_keys_that_join_to_the_same_text_stay_apart():
-    groups = Groups({"a": pa.array(["x y", "x"]), "b": pa.array(["z", "y z"])})
+    groups = GroupKeys({"a": pa.array(["x y", "x"]), "b": pa.array(["z", "y z"])})
     assert groups.find(groups).tolist() == [0, 1]
 
 
 def test_a_hash_depends_on_its_key_alone():
     keys = pa.array([f"{i:x}" for i in range(100_000)])
-    hashes = Groups({"g": keys}).hashes()
+    hashes = GroupKeys({"g": keys}).hashes()
     assert len(np.unique(hashes)) == len(keys)
-    assert Groups({"g": keys[500:510]}).hashes().tolist() == hashes[500:510].tolist()
+    assert GroupKeys({"g": keys[500:510]}).hashes().tolist() == hashes[500:510].tolist()
 
 
 def test_the_hash_never_changes():
@@ -69,4 +69,4 @@ def test_the_hash_never_changes():
         return x ^ x >> 31
 
     expected = mix(sum(mix(256 * i + byte) for i, byte in enumerate("Côte".encode())) % 2**64)
-    assert Groups({"g": pa.array(["Côte"])}).hashes().tolist() == [expected]
+    assert GroupKeys({"g": pa.array(["Côte"])}).hashes().tolist() == [expected]

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pytest
 
 import bayesjax as bj
-from bayesjax.tables.layout import Layout
-from bayesjax.tables.reading.options import ReadOptions
+from bayesjax.reading.options import ReadOptions
 from bayesjax.tables.rows import first_rows, later_rows
+from bayesjax.tables.spec import TableSpec
 
 MOMENT = pd.Timestamp("2024-06-01 00:30", tz="Europe/Paris")
 DAY = pd.Timestamp("2024-06-13")
@@ -65,8 +65,8 @@ def test_keys_and_levels_match_either_way_round(table, name):
         # Levels are kept as text, which another file's text must match as it was typed.
         as_typed = isinstance(second, Path) and name not in ("zoned", "day", "truth")
         for formula, by in forms[:2] if as_typed else forms:
-            layout, old = first_rows(Layout.of(formula, by, None), first, ReadOptions())
-            new = later_rows(layout, old.groups.keys, second, ReadOptions(), response=True)
+            spec, old = first_rows(TableSpec.of(formula, by, None), first, ReadOptions())
+            new = later_rows(spec, old.groups.keys, second, ReadOptions(), response=True)
             assert (len(old.groups.union(new.groups)[0]), new.X.tolist()) == (1, old.X.tolist())
 
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import bayesjax as bj
-from bayesjax.tables.formula.values import Values
-from bayesjax.tables.reading import source
+from bayesjax.formula.values import Values
+from bayesjax.reading import source
 from tests.support.data import quietly
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjax.DataWarning")

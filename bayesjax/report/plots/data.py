@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayesjax.reading.errors import listed, quoted
 from bayesjax.reduce.rows import Rows
 from bayesjax.report.case import Case, extras_of, one_case, table_rows
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, INK, MAX_VECTOR_MARKS, plain
-from bayesjax.tables.errors import listed, quoted
 
 GRID = 64
 REPLICATES = 200
@@ -59,7 +59,7 @@ def _array_sweep(case: Case, x: Any) -> Sweep:
 def numeric_predictors(case: Case) -> list[str]:
     """The columns of a table's formula that hold numbers or dates, and vary in this group."""
     assert case.whole.table is not None and case.frame is not None
-    read = dict.fromkeys(case.whole.table.layout.design.inputs())
+    read = dict.fromkeys(case.whole.table.spec.design.inputs())
     names = [name for name, as_labels in read if not as_labels and (name, True) not in read]
     return [name for name in names if len(case.frame[name].unique()) > 1]
 
@@ -80,7 +80,7 @@ def _table_sweep(case: Case, x: Any) -> Sweep:
             counts = column.value_counts()
             typical = counts.field("values")[int(np.argmax(counts.field("counts")))]
         held[name] = pa.array(values) if name == x else pa.repeat(typical, len(values))
-    alone = len(set(fit.layout.design.inputs())) == 1 and case.rows.offset is None
+    alone = len(set(fit.spec.design.inputs())) == 1 and case.rows.offset is None
     return Sweep(x, values, table_rows(fit, pa.table(held))[0], alone)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import gaussian_kde
 
-from bayesjax.posterior.approximate import SamplePosterior
 from bayesjax.report.named import gather, joined
+from bayesjax.results.approximate import SamplePosterior
 
 POINTS = 161
 

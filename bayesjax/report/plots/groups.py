@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.reading.errors import counted
 from bayesjax.report.named import Named, gather, named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, GREY, INK, MAX_VECTOR_MARKS, ORANGE, plain
-from bayesjax.tables.errors import counted
 
 MAX_LABELS = 40
 # With more groups than this, their intervals are drawn for evenly spaced ranks only.

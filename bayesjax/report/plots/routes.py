@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import gaussian_kde
 
-from bayesjax.posterior.approximate import SamplePosterior
 from bayesjax.report.comparison import Comparison
 from bayesjax.report.named import joined
 from bayesjax.report.plots import style
 from bayesjax.report.plots.densities import POINTS, density, span
 from bayesjax.report.plots.style import COLOURS, GREY, INK, plain
+from bayesjax.results.approximate import SamplePosterior
 
 # Smaller errors, such as the exact route's 0, are drawn here, since the axis is logarithmic.
 ERROR_FLOOR = 0.002

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.posterior.approximate import SamplePosterior
-from bayesjax.posterior.convergence import ChainDiagnostics
 from bayesjax.report.case import require_answer
 from bayesjax.report.named import joined, named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import COLOURS, INK, plain
+from bayesjax.results.approximate import SamplePosterior
+from bayesjax.results.convergence import ChainDiagnostics
 
 MAX_TERMS = 8
 INDEPENDENT_DRAWS = 1000

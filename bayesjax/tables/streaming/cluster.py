@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.tables.errors import InputError
-from bayesjax.tables.formula.values import Values
-from bayesjax.tables.reading.chunks import chunks
-from bayesjax.tables.reading.frames import from_frame
-from bayesjax.tables.reading.source import Origin, Source
+from bayesjax.formula.values import Values
+from bayesjax.reading.chunks import chunks
+from bayesjax.reading.errors import InputError
+from bayesjax.reading.frames import from_frame
+from bayesjax.reading.source import Origin, Source
 from bayesjax.tables.streaming.parts import fold_chunks
 
 

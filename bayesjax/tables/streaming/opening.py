@@ -8,13 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from bayesjax.tables.errors import InputError
-from bayesjax.tables.reading.chunks import is_path
-from bayesjax.tables.reading.contents import Fresh, fresh_files
-from bayesjax.tables.reading.files import file_parts, readable_files
-from bayesjax.tables.reading.frames import from_frame, is_dask
-from bayesjax.tables.reading.options import ReadOptions
-from bayesjax.tables.reading.source import Source
+from bayesjax.reading.chunks import is_path
+from bayesjax.reading.contents import Fresh, fresh_files
+from bayesjax.reading.errors import InputError
+from bayesjax.reading.files import file_parts, readable_files
+from bayesjax.reading.frames import from_frame, is_dask
+from bayesjax.reading.options import ReadOptions
+from bayesjax.reading.source import Source
 from bayesjax.tables.streaming.cluster import Cluster, frame_parts
 from bayesjax.tables.streaming.parts import Local, Parts
 

@@ -9,10 +9,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from bayesjax.engine.progress import report, reporting
-from bayesjax.tables.errors import naming_rows
-from bayesjax.tables.formula.values import Values
-from bayesjax.tables.reading.chunks import chunks
-from bayesjax.tables.reading.source import Source
+from bayesjax.formula.values import Values
+from bayesjax.reading.chunks import chunks
+from bayesjax.reading.errors import naming_rows
+from bayesjax.reading.source import Source
 
 T = TypeVar("T")
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from bayesjax.engine import ragged
 from bayesjax.fitting.groups import GroupedRows, fit_groups
+from bayesjax.reading.errors import InputError
 from bayesjax.storage.atomic import PathLike
-from bayesjax.tables.errors import InputError
 from bayesjax.tables.streaming.cluster import Cluster
-from bayesjax.tables.streaming.reduction import Reader, Summary, gather_rows, in_a_list, stacked
+from bayesjax.tables.streaming.reduction import Reader, Reading, gather_rows, in_a_list, stacked
 
 # Groups are dealt into at least this many shares, and into one for each part of the table.
 MIN_SHARES, MAX_SHARES = 4, 256
 
 
-def _deal(count: int, part: Summary | None) -> list[Summary | None]:
+def _deal(count: int, part: Reading | None) -> list[Reading | None]:
     """A part's rows for each share. A group's share depends on its key alone."""
     if part is None:
         return [None] * count
@@ -28,9 +28,9 @@ def _deal(count: int, part: Summary | None) -> list[Summary | None]:
     codes = part.data.groups.codes
     of_row = np.append(share, -1)[codes]
 
-    def one(number: int) -> Summary:
+    def one(number: int) -> Reading:
         mine, rows = np.flatnonzero(share == number), np.flatnonzero(of_row == number)
-        own = ragged.Groups(np.searchsorted(mine, codes[rows]), len(mine))
+        own = ragged.Membership(np.searchsorted(mine, codes[rows]), len(mine))
         data = GroupedRows(jax.tree.map(lambda a: a[rows], part.data.rows), own)
         return replace(part, data=[data], groups=part.groups.take(mine))
 
@@ -38,8 +38,8 @@ def _deal(count: int, part: Summary | None) -> list[Summary | None]:
 
 
 def _fit(
-    model: dict[str, Any], checkpoint: PathLike | None, share: Summary | None
-) -> Summary | None:
+    model: dict[str, Any], checkpoint: PathLike | None, share: Reading | None
+) -> Reading | None:
     if share is None:
         return None
     share = stacked(share)
@@ -47,17 +47,17 @@ def _fit(
     return replace(share, data=fit_groups(share.data, **names, **model))
 
 
-def _counted(part: Summary | None) -> Summary | None:
+def _counted(part: Reading | None) -> Reading | None:
     return part and replace(part, data=None, groups=part.groups.take(np.empty(0, int)))
 
 
-def _add_counts(a: Summary, b: Summary) -> Summary:
+def _add_counts(a: Reading, b: Reading) -> Reading:
     return a.joined(b, None, a.groups)
 
 
 def fit_on_workers(
     table: Cluster, reader: Reader, model: dict[str, Any], checkpoint: PathLike | None
-) -> Summary:
+) -> Reading:
     """The summary's `data` is the posterior."""
     from dask import delayed
 

@@ -11,18 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.tables.errors import naming_rows
-from bayesjax.tables.formula import categories
-from bayesjax.tables.formula.evaluate import Evaluator, require_text, text_test
-from bayesjax.tables.formula.syntax import Node
-from bayesjax.tables.layout import Layout
-from bayesjax.tables.reading.columns import Columns
-from bayesjax.tables.reading.keys import of_one_type
-from bayesjax.tables.reading.labels import Labels, as_text, encode, is_text
-from bayesjax.tables.reading.options import ReadOptions
-from bayesjax.tables.reading.source import Source
-from bayesjax.tables.reading.spellings import refuse_look_alikes, usual_spellings
+from bayesjax.formula import categories
+from bayesjax.formula.evaluate import Evaluator, require_text, text_test
+from bayesjax.formula.syntax import Node
+from bayesjax.reading.columns import Columns
+from bayesjax.reading.errors import naming_rows
+from bayesjax.reading.keys import of_one_type
+from bayesjax.reading.labels import Labels, as_text, encode, is_text
+from bayesjax.reading.options import ReadOptions
+from bayesjax.reading.source import Source
+from bayesjax.reading.spellings import refuse_look_alikes, usual_spellings
 from bayesjax.tables.rows import evaluator_for
+from bayesjax.tables.spec import TableSpec
 from bayesjax.tables.streaming.parts import Parts
 from bayesjax.tables.streaming.reduction import Reader
 
@@ -54,19 +54,19 @@ class Tally:
         return self if self.ordered else self.under(places.sorted())
 
 
-def _evaluator(layout: Layout, options: ReadOptions, source: Source) -> Evaluator:
-    columns = Columns(source, layout.wanted(response=True), replace(options, similar="keep"))
-    return evaluator_for(layout, columns, response=True, fitting=False)[0]
+def _evaluator(spec: TableSpec, options: ReadOptions, source: Source) -> Evaluator:
+    columns = Columns(source, spec.wanted(response=True), replace(options, similar="keep"))
+    return evaluator_for(spec, columns, response=True, fitting=False)[0]
 
 
-def _subject(layout: Layout, options: ReadOptions, node: Node, source: Source) -> np.ndarray:
-    return _evaluator(layout, options, source).subject(node)
+def _subject(spec: TableSpec, options: ReadOptions, node: Node, source: Source) -> np.ndarray:
+    return _evaluator(spec, options, source).subject(node)
 
 
 def _tallies(
-    layout: Layout, options: ReadOptions, nodes: list[Node], source: Source
+    spec: TableSpec, options: ReadOptions, nodes: list[Node], source: Source
 ) -> dict[Node, Tally]:
-    evaluator, found = _evaluator(layout, options, source), {}
+    evaluator, found = _evaluator(spec, options, source), {}
     for node in nodes:
         labels = evaluator.labels(node)
         found[node] = Tally(labels.values, labels.counts(), labels.counts(evaluator.complete))
@@ -84,26 +84,26 @@ def _add(coded: list[Node], a: dict[Node, Tally], b: dict[Node, Tally]) -> dict[
     return total
 
 
-def survey(layout: Layout, table: Parts, options: ReadOptions) -> Reader:
+def survey(spec: TableSpec, table: Parts, options: ReadOptions) -> Reader:
     head = table.head()
     with naming_rows(head.row_name):
-        layout = layout.settled(Columns(head, layout.wanted(response=True), options))
-        evaluator = _evaluator(layout, options, head)
-        for expression in layout.nodes(response=True):
+        spec = spec.settled(Columns(head, spec.wanted(response=True), options))
+        evaluator = _evaluator(spec, options, head)
+        for expression in spec.nodes(response=True):
             for node in evaluator.transforms(expression):
-                evaluator.learn(node, table.values(partial(_subject, layout, options, node)))
+                evaluator.learn(node, table.values(partial(_subject, spec, options, node)))
             evaluator.try_functions(expression)
 
-    design, similar = layout.design, options.on_similar(head.typed)
+    design, similar = spec.design, options.on_similar(head.typed)
     coded = [factor for factor in design.formula.factors if str(factor) in design.levels]
-    tests = [t for each in layout.nodes(True) for part in each.walk() if (t := text_test(part))]
-    names = [name for name, _ in tests] + layout.by * (similar == "merge")
+    tests = [t for each in spec.nodes(True) for part in each.walk() if (t := text_test(part))]
+    names = [name for name, _ in tests] + spec.by * (similar == "merge")
     nodes = list(
         dict.fromkeys([*map(categories.subject, coded), *(Node("name", n) for n in names)])
     )
     tallies, spellings = {}, {}
     if nodes:
-        tallies = table.fold(partial(_tallies, layout, options, nodes), partial(_add, coded))
+        tallies = table.fold(partial(_tallies, spec, options, nodes), partial(_add, coded))
     for node, tally in tallies.items():
         if is_text(tally.values.type) and similar != "keep":
             usual = usual_spellings(tally.values, tally.seen)
@@ -116,4 +116,4 @@ def survey(layout: Layout, table: Parts, options: ReadOptions) -> Reader:
     for factor in coded:
         tally = tallies[categories.subject(factor)].sorted()
         notes += design.learn_levels(factor, tally.values, tally.used)
-    return Reader(layout, options, spellings, notes)
+    return Reader(spec, options, spellings, notes)

@@ -1,0 +1,68 @@
+"""Dates and times as days since 1970-01-01 00:00 UTC."""
+
+import numpy as np
+import pyarrow as pa
+
+from bayesjax.reading.errors import InputError
+from bayesjax.reading.numbers import matches
+
+_TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+_NEARLY_A_DATE = (
+    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}-\d\d$"
+    r"|\d{1,2}\.?[- ]\pL{3,9}\.?[- ]\d{2,4}|\pL{3,9} \d{1,2},? \d{4})"
+)
+_DAYS = [
+    *(
+        mark.join((*order, year))
+        for mark in "/.-"
+        for order in (("%d", "%m"), ("%m", "%d"))
+        for year in ("%Y", "%y")
+    ),
+    "%y-%m-%d",
+    *(
+        form.replace("%b", month)
+        for form in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y")
+        for month in ("%b", "%B")
+    ),
+]
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_FORMATS = ("ISO8601", *(day + time for day in _DAYS for time in _TIMES))
+
+
+def days_of(column: pa.Array) -> np.ndarray:
+    """An Arrow date, timestamp, time or duration column in days."""
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    ticks = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
+    return ticks.to_numpy(zero_copy_only=False) / _TICKS_A_DAY[column.type.unit]
+
+
+def nearly_dates(text: pa.Array) -> np.ndarray:
+    return matches(text, _NEARLY_A_DATE)
+
+
+def parse_dates(text: pa.Array, date_format: str | None) -> dict[str, np.ndarray]:
+    """The days under each format that reads the most of `text`, with NaN for the rest."""
+    if date_format is None:
+        sample = text.take(np.linspace(0, len(text) - 1, min(len(text), 20), dtype=int))
+        formats = list(_best({form: _parse(sample, form) for form in _FORMATS}))
+    else:
+        formats = [date_format, "ISO8601"]  # a table may have columns of both
+    readings = _best({form: _parse(text, form) for form in formats})
+    return {date_format: readings[date_format]} if date_format in readings else readings
+
+
+def _best(readings: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    unread = {form: np.isnan(days).sum() for form, days in readings.items()}
+    fewest = min(unread.values())
+    return {form: days for form, days in readings.items() if unread[form] == fewest}
+
+
+def _parse(text: pa.Array, form: str) -> np.ndarray:
+    import pandas  # unlike Arrow's parser, this one refuses 30 February
+
+    try:
+        stamps = pandas.to_datetime(text.to_pandas(), format=form, errors="coerce", utc=True)
+    except ValueError as error:
+        raise InputError(f"{form!r} is not a date format such as '%d/%m/%Y': {error}") from error
+    return days_of(pa.array(stamps))

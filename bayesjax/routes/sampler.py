@@ -1,0 +1,207 @@
+"""What the samplers share: their settings, starting points, verdicts and retries."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.engine.axes import flat_take, put
+from bayesjax.engine.keys import Seed
+from bayesjax.engine.ragged import assemble
+from bayesjax.model.target import Start, Target
+from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace
+from bayesjax.numerics.pytree import replace, settings, struct
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
+from bayesjax.results.approximate import ApproximatePosterior
+from bayesjax.results.approximations import Samples
+from bayesjax.results.convergence import MIN_ESS, ChainDiagnostics, measure
+from bayesjax.results.empirical import LEVELS
+from bayesjax.routes.approximate import Approximate, Outcome, require_whole
+
+# Chains start this much wider than the Laplace approximation, so that R-hat can see disagreement.
+OVERDISPERSION = 1.3
+MAX_START_HALVINGS = 40
+# A later run must reach where an earlier one left this share of its draws, to within this share of
+# its own range. Otherwise trying again would select the runs whose chains all stick together.
+SEEN_SHARE = 0.01
+REACH_SLACK = 0.25
+
+
+@struct
+class Run:
+    samples: Samples
+    divergences: Array
+    accept_rate: Array
+    status: Array  # `SEVERAL_MODES` if the chains did not weigh those that the searches found
+
+
+@settings
+class ChainShape:
+    chains: int
+    draws: int
+    single: bool = False  # whether the loop runs in float32
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`sample(start, seed, static, effort, shared)` gives one problem's `Run`.
+
+    `effort` is traced, so attempts that differ only in it share their compiled code.
+    """
+
+    sample: Callable[..., Run]
+    static: Any
+    gradients: int  # about how many each chain takes
+    effort: Any = None
+    tile: int | None = None
+    single: bool = False  # whether `static` is a `ChainShape` that may be made `single`
+
+
+def require_probability(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value}")
+
+
+def starting_points(target: Target, seed: Seed, count: int) -> Array:
+    """Random points, each drawn towards the centre until its log density is within reason."""
+    dtype, size = target.log_constant.dtype, target.size
+    floor = target.log_density(jnp.zeros(size, dtype)) - 10 - 2 * size
+
+    def settle(z: Array) -> Array:
+        def poor(state: tuple[int, Array]) -> Array:
+            return (state[0] < MAX_START_HALVINGS) & ~(target.log_density(state[1]) > floor)
+
+        return jax.lax.while_loop(poor, lambda state: (state[0] + 1, state[1] / 2), (0, z))[1]
+
+    return jax.vmap(settle)(OVERDISPERSION * seed.normal(0, (count, size), dtype))
+
+
+def _misses_a_mode(start: Start, target: Target, z: Array) -> Array:
+    """Whether the chains enter some rival mode too seldom to have measured its share."""
+    rivals = start.rivals
+    if rivals is None:
+        return jnp.array(False)
+    inside = jax.vmap(jax.vmap(lambda point: rivals.holds(target.frame, point)))(z)
+    entries = jnp.sum(inside[1:] & ~inside[:-1], axis=(0, 1))
+    # As often as that many independent draws would.
+    return jnp.any(entries < MIN_ESS * rivals.share * (1 - rivals.share))
+
+
+def _span(samples: Samples, share: float) -> np.ndarray:
+    """`(2, problems, values)`: the draws' quantiles at `share` from each end."""
+    return samples.marginal(slice(None)).quantile([share, 1 - share])
+
+
+def _forgetting(seen: np.ndarray, samples: Samples) -> Array:
+    """A status for each run that does not reach the span that earlier ones saw."""
+    low, high = _span(samples, 0)
+    slack = REACH_SLACK * (high - low)
+    short = (seen[0] < low - slack) | (seen[1] > high + slack)
+    return verdict({Status.NOT_CONVERGED: short.any(-1)})
+
+
+def finish(start: Start, target: Target, z: Array, diverged: Array, accept_rate: Array) -> Run:
+    """From `(draw, chain, ...)` positions and counts of divergences."""
+    values = jax.vmap(jax.vmap(target.report), in_axes=1)(z)
+    values = jnp.where(is_usable(start.status), values, jnp.nan)
+    status = verdict({Status.SEVERAL_MODES: _misses_a_mode(start, target, z)})
+    samples = Samples.of(values, diverged.T > 0)
+    return Run(samples, diverged.sum(dtype=jnp.int32), accept_rate, status)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler(Approximate):
+    """`num_draws` is for each chain. `keep` thins them afterwards; 0 keeps summaries only."""
+
+    num_chains: int = 4
+    num_draws: int = 1000
+    keep: int | None = None
+
+    def __post_init__(self) -> None:
+        require_whole("num_chains", self.num_chains, 1)
+        require_whole("num_draws", self.num_draws, 8)
+        if self.num_draws % 2:
+            raise ValueError(f"num_draws must be even, to split the chains, not {self.num_draws}")
+        if self.keep is not None and not 0 <= operator.index(self.keep) <= self.num_draws:
+            raise ValueError(f"keep must lie between 0 and num_draws, not {self.keep}")
+
+    @property
+    def chain_shape(self) -> ChainShape:
+        return ChainShape(self.num_chains, self.num_draws)
+
+    def attempts(self, size: int) -> Sequence[Attempt]:
+        """What to try, in order, on a problem of `size` parameters until it passes its checks."""
+        raise NotImplementedError
+
+    def values_held(self, size: int) -> tuple[int, int]:
+        kept = self.num_draws if self.keep is None else self.keep
+        per_parameter = self.num_chains * kept + len(LEVELS) + 3 * size
+        return self.num_chains * self.num_draws * size, per_parameter * size
+
+    def gradients(self, size: int) -> int:
+        first = self.attempts(size)[0]
+        return self.num_chains * first.gradients
+
+    def recalled(self, earlier: Samples, post: ApproximatePosterior) -> Array:
+        return _forgetting(_span(earlier, SEEN_SHARE), post.approximation)
+
+    def _sample(
+        self, attempt: Attempt, start: Start, seed: Seed, shared: Any, **options: Any
+    ) -> Run:
+        """In float32 for each problem that allows it, which takes about two thirds of the time."""
+
+        def call(start: Start, seed: Seed, single: bool) -> Run:
+            static = replace(attempt.static, single=True) if single else attempt.static
+            common = (static, attempt.effort, shared)
+            # The draws are the result, so smaller tiles would save little and launch more.
+            return self._map(attempt.sample, start, seed, shared=common, work=0, **options)
+
+        if not attempt.single or start.single is None or is_traced(start):
+            return call(start, seed, False)
+        single, batch = np.asarray(start.single).ravel(), start.status.shape
+        if single.all() or not single.any():
+            return call(start, seed, bool(single.all()))
+        if has_jax(start):  # the few that need float64 are fetched, and the rest stay in place
+            at = np.flatnonzero(~single)
+            precise = call(*flat_take((start, seed), batch, at), False)
+            return put(call(start, seed, True), batch, at, precise)
+        kinds = ((np.flatnonzero(single == kind), kind) for kind in (True, False))
+        parts = ((at, call(*flat_take((start, seed), batch, at), kind)) for at, kind in kinds)
+        return assemble(len(single), parts)
+
+    def _attempt(self, attempt: Attempt, number: int, start: Start, seed: Seed, shared: Any) -> Any:
+        options: dict[str, Any] = {} if number == 1 else {"label": None}
+        options |= {} if attempt.tile is None else {"tile": attempt.tile}
+        run = self._sample(attempt, start, seed.fold(number), shared, **options)
+        xp, batch = namespace(run), start.status.shape
+        diagnostics = ChainDiagnostics(
+            *measure(run.samples.values, batch),
+            divergences=xp.where(is_usable(start.status), run.divergences, 0),
+            accept_rate=run.accept_rate,
+            attempts=xp.full(batch, number, np.int32),
+        )
+        return Outcome(run.samples, diagnostics, worst(run.status, diagnostics.status()))
+
+    def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
+        first, *later = self.attempts(start.target.size)
+        found = self._attempt(first, 1, start, seed, shared)
+        failed = np.arange(math.prod(batch))
+        seen = np.full((2, len(failed), 1), np.nan)
+        for number, attempt in enumerate([] if is_traced(found) else later, 2):
+            fails = np.asarray((found.status != Status.OK) & is_usable(start.status)).ravel()
+            failed, seen = failed[fails[failed]], seen[:, fails[failed]]
+            if len(failed) == 0:
+                break
+            low, high = _span(flat_take(found.approximation, batch, failed), SEEN_SHARE)
+            seen = np.stack([np.fmin(seen[0], low), np.fmax(seen[1], high)])
+            again = self._attempt(attempt, number, *flat_take((start, seed), batch, failed), shared)
+            status = worst(again.status, _forgetting(seen, again.approximation))
+            found = put(found, batch, failed, replace(again, status=status), in_place=True)
+        samples = found.approximation
+        samples = samples if self.keep is None else samples.thinned(self.keep)
+        return Outcome(samples, found.diagnostics, worst(start.status, found.status))

@@ -1,0 +1,143 @@
+"""The part that each column of a table plays in a fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bayesjax.formula.categories import is_category, require_margins
+from bayesjax.formula.design import Design
+from bayesjax.formula.evaluate import Functions, inputs
+from bayesjax.formula.syntax import Node, parse
+from bayesjax.formula.terms import DOT, column_names
+from bayesjax.model.families import as_family
+from bayesjax.reading.columns import Columns
+from bayesjax.reading.errors import InputError, quoted
+from bayesjax.reading.options import ReadOptions
+from bayesjax.reading.source import EVERY_COLUMN
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """
+    Attributes:
+        roles: the column of each of "weights", "offset" and "trials" that is in use.
+        functions: the caller's own, by name; the only part that is not plain data.
+        missing, similar: the reading options that say what values mean, and so outlast a file.
+    """
+
+    design: Design
+    by: list[str]
+    roles: dict[str, str]
+    functions: Functions = field(default_factory=dict)
+    missing: list[str] | None = None
+    similar: str | None = None
+
+    @staticmethod
+    def of(
+        formula: str,
+        by: str | Sequence[str] | None,
+        functions: Functions | None,
+        family: Any = "gaussian",
+        **roles: str | None,
+    ) -> "TableSpec":
+        """From a call's arguments."""
+        if not isinstance(formula, str):
+            raise TypeError("Give the formula first, as text, and then the data.")
+        keys = [] if by is None else [by] if isinstance(by, str) else list(by)
+        given = {role: name for role, name in roles.items() if name is not None}
+        if not all(isinstance(name, str) for name in (*keys, *given.values())):
+            raise InputError("by, weights, offset and trials take names of columns, not values.")
+        design = Design(formula)
+        if as_family(family).name == "binomial" and "trials" not in given:
+            left = parse(formula).parts[0] if design.formula.many else None
+            if left is not None and left.value == "cbind" and len(left.parts) == 2:
+                design = Design(formula, paired=True)
+            elif "weights" in given:
+                design = Design(formula, out_of=given.pop("weights"))
+            else:
+                raise InputError(
+                    "The binomial family needs trials: name their column as `trials`, write "
+                    "cbind(successes, failures) ~ ..., or give proportions with the trials as "
+                    "`weights`. For 0/1 data use bernoulli."
+                )
+        return TableSpec(design, list(dict.fromkeys(keys)), given, dict(functions or {}))
+
+    def inherited(self, options: ReadOptions) -> ReadOptions:
+        """A later table's options, with what earlier ones said of missing and similar values."""
+        missing = options.missing
+        if self.missing is not None:
+            missing = list(dict.fromkeys([*self.missing, *options.missing_words[1:]]))
+        return replace(options, missing=missing, similar=options.similar or self.similar)
+
+    def remembering(self, options: ReadOptions) -> "TableSpec":
+        missing = None if options.missing is None else options.missing_words[1:]
+        return replace(self, missing=missing, similar=options.similar)
+
+    @property
+    def response_key(self) -> str:
+        """The key column that tells several responses apart."""
+        name = "response"
+        while name in self.by:
+            name += "_"
+        return name
+
+    @property
+    def _has_dot(self) -> bool:
+        return DOT in parse(self.design.text).walk()
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return frozenset(role for role, _ in self.extras(response=True))
+
+    def extras(self, response: bool) -> list[tuple[str, Node]]:
+        formula = self.design.formula
+        named = [(role, Node("name", name)) for role, name in self.roles.items()]
+        if response and formula.trials is not None:
+            named.append(("trials", formula.trials))
+        return [*named, *(("offset", node) for node in formula.offsets)]
+
+    def nodes(self, response: bool) -> list[Node]:
+        formula = self.design.formula
+        targets = [*formula.responses * response, *(node for _, node in self.extras(response))]
+        return [*targets, *formula.factors]
+
+    def wanted(self, response: bool) -> list[str]:
+        """The columns to read, with `EVERY_COLUMN` while the formula's `.` is not yet settled."""
+        names = list(dict.fromkeys([*column_names(self.nodes(response)), *self.by]))
+        return names + [EVERY_COLUMN] * (self._has_dot and not self.design.others)
+
+    def inputs(self, response: bool) -> list[tuple[str, bool]]:
+        """Each column that a row needs a value in, and whether it is read as labels."""
+        formula = self.design.formula
+        targets = [*formula.responses * (response and not formula.many)]
+        targets += (node for _, node in self.extras(response))
+        read = [each for node in targets for each in inputs(node)]
+        return [*read, *self.design.inputs(), *((name, True) for name in self.by)]
+
+    def settled(self, columns: Columns) -> "TableSpec":
+        """With the columns that `.` stands for, and with the factors that are categories."""
+        if not columns.rows:
+            raise InputError("The table has a header but no rows.")
+        source, formula, others = columns.source, self.design.formula, []
+        if self._has_dot:
+            left_has_dot = DOT in parse(self.design.text).parts[0].walk()
+            nodes = [*(formula.factors if left_has_dot else formula.responses)]
+            taken = [*column_names([*nodes, *(node for _, node in self.extras(True))]), *self.by]
+            used = set(map(source.position, taken))
+            others = [name for i, name in enumerate(source.names) if name and i not in used]
+        design = replace(self.design, others=others, kinds={}, levels={}, learnt={})
+        for complaint in design.formula.ignored:
+            raise InputError(complaint)
+        if not design.formula.responses:
+            raise InputError(f"The formula {quoted(design.text, 200)} has no response.")
+        coded = [factor for factor in design.formula.factors if is_category(factor, columns)]
+        require_margins(design.formula, coded, columns)
+        design.levels.update({str(factor): [] for factor in coded})
+        return replace(self, design=design).remembering(columns.options)
+
+    def for_one_group(self) -> "TableSpec":
+        """For predicting from one group, and so from one response, with no key columns."""
+        design = replace(self.design)
+        formula = self.design.formula
+        vars(design)["formula"] = replace(formula, responses=formula.responses[:1], many=False)
+        return replace(self, design=design, by=[])
