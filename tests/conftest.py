@@ -1,23 +1,38 @@
 """Fixtures and JAX settings shared by every test."""
 
 import os
+import re
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from jaxtyping import install_import_hook
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 # XLA aborts on a flag that it does not know, so later versions get only the harmless one.
 QUICK_FLAGS = "--xla_llvm_disable_expensive_passes=true" + (
     " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 )
+AXES = re.compile(r": (Float\[|Scalar\b|Vector\b)")
+COMPILING = "/jax/core/compile/backend_compile_duration"
 # Part of the key of JAX's caches, so that no program compiled for one way serves another.
 WAY = jax.make_user_context(default_value=None)
 
 
+def checking_axes():
+    """Enforce the annotations of every module that names axes. Nothing may have loaded one yet."""
+    root = Path(__file__).resolve().parents[1]
+    files = (
+        file for file in (root / "bayesjax").rglob("*.py") if AXES.search(file.read_text("utf-8"))
+    )
+    names = [".".join(file.relative_to(root).with_suffix("").parts) for file in files]
+    install_import_hook(names, "beartype.beartype")
+
+
 def pytest_configure(config):
+    checking_axes()
     # Tests compile hundreds of programs and run each on a few numbers, so they skip XLA's machine
     # code optimisation, which makes compiling three times quicker. `XLA_FLAGS= pytest` keeps it.
     # A worker inherits the flags that the main process set.
@@ -63,7 +78,7 @@ def compilations():
     seen = []
 
     def record(event, duration, **details):
-        if event == "/jax/core/compile/backend_compile_duration":
+        if event == COMPILING:
             seen.append(details.get("fun_name", "a program"))
 
     jax.monitoring.register_event_duration_secs_listener(record)
@@ -106,3 +121,24 @@ def shops():
 def line():
     """Six points with intercept 9/7, slope 31/35 and a residual sum of squares of 132/35."""
     return pd.DataFrame({"x": np.arange(6.0), "y": [1.0, 3, 2, 5, 4, 6]})
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """A count of what this process has compiled since JAX's caches were last emptied."""
+    count = [0]
+
+    def record(event, duration, **details):
+        count[0] += event == COMPILING
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    return count
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bounded_programs(programs):
+    """Each program takes memory maps, of which Linux allows a process 65,530."""
+    yield
+    if programs[0] > 300:
+        programs[0] = 0
+        jax.clear_caches()

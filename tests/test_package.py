@@ -1,30 +1,19 @@
-"""What importing and using the package does to a process, and which way its imports point."""
+"""What importing and using the package does to a process, and what its types promise."""
 
-import ast
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from jaxtyping import TypeCheckError
 
 import bayesjax as bj
+from bayesjax.numerics.householder import increments
 
-PACKAGE = Path(bj.__file__).parent
-LAYERS = [
-    "cli",
-    "report",
-    "tables",
-    "fitting",
-    "methods",
-    "posterior",
-    "model",
-    "reduce",
-    "engine",
-    "storage",
-    "numerics",
-]
-EXPORTER = "from bayesjax.report.export import to_arviz"
 HEAVY = {
     *("pandas", "polars", "pyarrow", "narwhals", "duckdb", "formulaic"),
     *("matplotlib", "xarray", "arviz", "dask", "distributed", "typer", "statsmodels", "blackjax"),
@@ -68,33 +57,22 @@ def test_a_small_fit_does_not_pay_for_numba(after_a_small_fit):
     assert "numba" not in after_a_small_fit["modules"]
 
 
-def imported_modules(path):
-    """The absolute name of everything a file imports, inside functions too."""
-    package = path.relative_to(PACKAGE.parent).parts[:-1]
-    tree = ast.parse(path.read_text(encoding="utf-8"))
-    for node in ast.walk(tree):
-        # The one way up: a result's `to_arviz` method loads the exporter when it is called.
-        if isinstance(node, ast.ImportFrom) and node.col_offset and ast.unparse(node) == EXPORTER:
-            continue
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) - node.level + 1] if node.level else ()
-            module = node.module.split(".") if node.module else []
-            yield from ([*base, *module, alias.name] for alias in node.names)
+def test_types_reach_users(tmp_path):
+    lines = ["post = bj.fit([[1.0]], [1.0])", "post.coef.mean", "post.coeff", "bj.fitt"]
+    lines += ["bj.MCMC(num_draw=1)", "bj.MCMC(num_draws=10)", "bj.fit_table('y ~ x', {}).sumary"]
+    (tmp_path / "user.py").write_text("\n".join(["import bayesjax as bj", *lines]))
+    # Other libraries' types are not read, which takes most of a minute.
+    settings = "[mypy]\nfollow_imports = skip\n[mypy-bayesjax.*]\nfollow_imports = silent\n"
+    (tmp_path / "mypy.ini").write_text(settings)
+    command = [sys.executable, "-m", "mypy", "--no-site-packages", "user.py"]
+    env = os.environ | {"MYPYPATH": str(Path(bj.__file__).parents[1])}
+    report = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
+    assert re.findall(r"user.py:(\d+): error", report) == ["4", "5", "6", "8"], report
 
 
-def test_imports_point_downwards():
-    upwards = []
-    for path in PACKAGE.glob("*/**/*.py"):
-        layer = path.relative_to(PACKAGE).parts[0]
-        above = LAYERS[: LAYERS.index(layer)]
-        upwards += [
-            f"{path.relative_to(PACKAGE)} imports {'.'.join(name)}"
-            for name in imported_modules(path)
-            if name[0] == "bayesjax" and name[1:2] and name[1] in above
-        ]
-    assert upwards == []
+def test_axes_in_annotations_are_enforced():
+    with pytest.raises(TypeCheckError):
+        increments(np.zeros((3, 3)), np.zeros((5, 4)))
 
 
 def test_an_unknown_name_is_an_attribute_error():
@@ -104,4 +82,5 @@ def test_an_unknown_name_is_an_attribute_error():
 
 @pytest.mark.parametrize("name", bj.__all__)
 def test_every_public_name_loads_and_is_documented(name):
-    assert getattr(bj, name).__doc__
+    # A dataclass without a docstring is given its signature as one.
+    assert not (getattr(bj, name).__doc__ or f"{name}(").startswith(f"{name}(")

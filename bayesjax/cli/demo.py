@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from bayesjax.cli.terminal import show, show_table
 from bayesjax.cli.writing import check_report, write_page
-from bayesjax.model.population import Pooled
 from bayesjax.numerics.status import Status
+from bayesjax.priors.population import Pooled
 from bayesjax.reading.columns import Columns
 from bayesjax.reading.errors import InputError
 from bayesjax.reading.options import ReadOptions

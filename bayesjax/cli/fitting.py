@@ -19,6 +19,7 @@ def fit(
     prior: o.Prior = None,
     method: o.Method = None,
     guide: o.Guide = None,
+    sigma: o.Sigma = None,
     weights: o.Weights = None,
     offset: o.Offset = None,
     trials: o.Trials = None,
@@ -55,6 +56,7 @@ def fit(
             family=settings.family(family),
             prior=settings.prior(prior),
             method=settings.method(method, guide),
+            sigma=sigma,
             weights=weights,
             offset=offset,
             trials=trials,
@@ -165,7 +167,7 @@ def _require_saved(path: str) -> None:
 
 
 def _load(path: str) -> Any:
-    from bayesjax.storage.archive import load
+    from bayesjax.loading import load
     from bayesjax.tables.result import TableFit
 
     _require_saved(path)
@@ -178,7 +180,7 @@ def _load(path: str) -> Any:
 def _refuse_to_spoil(old: Any, new: Any) -> None:
     """No later rows can mend a group that has taken an invalid value."""
     where = new.keys.find(old.keys)
-    spoilt = where[old.posterior.factor.valid & ~new.posterior.factor.valid[where]]
+    spoilt = where[old.posterior.data.valid & ~new.posterior.data.valid[where]]
     if len(spoilt):
         others = f" and {len(spoilt) - 1:,} more" * (len(spoilt) > 1)
         raise ValueError(

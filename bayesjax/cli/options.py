@@ -26,16 +26,16 @@ Family = Annotated[
     str,
     _option(
         "NAME",
-        "gaussian (the default), student_t, 'student_t(df=3)', bernoulli, binomial, poisson or "
-        "negative_binomial.",
+        "Such as gaussian (the default), bernoulli, binomial, poisson, negative_binomial, gamma, "
+        "beta or ordinal, with any settings: 'student_t(df=3)', 'gaussian(sigma=1)'.",
     ),
 ]
 Prior = Annotated[
     Text,
     _option(
         "NAME",
-        "jeffreys, zellner, weak, pooled, conjugate(...) or independent(...). Values may be by "
-        """term: 'conjugate(mean={x: 1, "*": 0}, precision=0.1, df=1, scale=1)'.""",
+        "jeffreys, zellner, weak, pooled, horseshoe, conjugate(...) or independent(...). Values "
+        """may be by term: 'conjugate(mean={x: 1, "*": 0}, precision=0.1, df=1, scale=1)'.""",
     ),
 ]
 Method = Annotated[
@@ -46,6 +46,7 @@ Method = Annotated[
     ),
 ]
 Guide = Annotated[Text, _option("NAME", "For svi: full_rank (the default), low_rank, mean_field.")]
+Sigma = Annotated[Text, _option("TEXT", "A formula for the log of sigma, such as '~ x'.")]
 Weights = Annotated[Text, _option("COLUMN", "Each row's weight.")]
 Offset = Annotated[Text, _option("COLUMN", "Added to the linear predictor.")]
 Trials = Annotated[Text, _option("COLUMN", "Each row's number of trials, for binomial.")]

@@ -1,6 +1,6 @@
 """Priors, methods and families as the command line spells them: `name` or `name(settings)`.
 
-The text is parsed as a Python expression but never run. Only the names listed here can be called.
+The text is parsed as a Python expression but never run. Only known names can be called.
 """
 
 import ast
@@ -9,46 +9,46 @@ from dataclasses import replace
 from inspect import Signature, signature
 from typing import Any
 
-import bayesjax
+from bayesjax.families.base import Family
+from bayesjax.priors.base import Prior
 from bayesjax.reading.errors import InputError, quoted, suggestion
+from bayesjax.routes.base import Route
 
-PRIORS = ("Jeffreys", "Conjugate", "Zellner", "Independent", "Weak", "Pooled")
-METHODS = ("Exact", "Laplace", "MCMC", "HMC", "NUTS", "SVI", "SVGD")
-FAMILIES = ("Gaussian", "StudentT")
 DISTRIBUTIONS = (
     *("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform"),
     *("HalfNormal", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal"),
+    *("TruncatedNormal", "Beta"),
 )
 # The settings that have a value for each term. Every other one is a single value.
-_BY_TERM = {"Conjugate": ("mean", "precision"), "Independent": ("coef",)}
+_BY_TERM = {"conjugate": ("mean", "precision"), "independent": ("coef",)}
 # What a setting may be, by the type of its default.
 _KINDS: dict[type, Any] = {bool: bool, int: int, float: int | float}
 
 
 def prior(text: str | None) -> Any:
-    return None if text is None else _read("--prior", text, PRIORS)
+    return None if text is None else _read("--prior", text, Prior.known())
 
 
 def method(text: str | None, guide: str | None = None) -> Any:
-    chosen = None if text is None else _read("--method", text, METHODS)
+    chosen = None if text is None else _read("--method", text, Route.known())
     if guide is None:
         return chosen
-    if not isinstance(chosen, bayesjax.SVI):
+    if chosen is None or chosen.name != "svi":
         raise InputError("--guide is a setting of SVI, so it needs --method svi.")
     return replace(chosen, guide=guide.lower().replace("-", "_"))
 
 
 def family(text: str) -> Any:
     if "(" in text:
-        return _read("--family", text, FAMILIES)
+        return _read("--family", text, Family.known())
     return text.lower().replace("-", "_")
 
 
-def _read(flag: str, text: str, names: tuple[str, ...]) -> Any:
+def _read(flag: str, text: str, known: dict[str, Any]) -> Any:
     try:
         node = ast.parse(text.strip(), mode="eval").body
         call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-        return _call(call, names, lambda name: getattr(bayesjax, name))
+        return _call(call, known)
     except (SyntaxError, RecursionError) as error:
         raise InputError(
             f"Cannot read {flag} {quoted(text, 200)}. Write a name, or name(setting=value, ...), "
@@ -58,16 +58,15 @@ def _read(flag: str, text: str, names: tuple[str, ...]) -> Any:
         raise InputError(f"{flag} {quoted(text, 200)}: {error}") from error
 
 
-def _call(node: ast.Call, names: tuple[str, ...], find: Callable[[str], Any]) -> Any:
-    known = {name.lower(): name for name in names}
+def _call(node: ast.Call, known: dict[str, Any]) -> Any:
     typed = ast.unparse(node.func)
-    name = known.get(typed.lower().replace("_", ""))
+    name = {name.replace("_", ""): name for name in known}.get(typed.lower().replace("_", ""))
     if name is None:
         raise ValueError(
             f"{quoted(typed)} is not one of {', '.join(known)}.{suggestion(typed, known)}"
         )
     keywords = {str(keyword.arg): _value(keyword.value) for keyword in node.keywords}
-    build, values = find(name), list(map(_value, node.args))
+    build, values = known[name], list(map(_value, node.args))
     _check_settings(name, build, values, keywords)
     return build(*values, **keywords)
 
@@ -75,7 +74,12 @@ def _call(node: ast.Call, names: tuple[str, ...], find: Callable[[str], Any]) ->
 def _check_settings(
     name: str, build: Callable[..., Any], values: list[Any], keywords: dict[str, Any]
 ) -> None:
-    parameters = signature(build).parameters
+    every = signature(build).parameters
+    parameters = {key: each for key, each in every.items() if each.kind != each.VAR_KEYWORD}
+    if len(parameters) < len(every):  # the rest are distributions, which `check` meets later
+        keywords = {
+            k: v for k, v in keywords.items() if k in parameters or not hasattr(v, "log_prob")
+        }
     given = dict(zip(parameters, values, strict=False)) | keywords
     needed = [key for key, each in parameters.items() if each.default is each.empty]
     for key, value in given.items():
@@ -108,8 +112,8 @@ def _distribution(name: str) -> Callable[..., Any]:
         floats = {key: float(value) for key, value in named.items()}
         return getattr(distributions, name)(*map(float, values), **floats, validate_args=True)
 
-    own = signature(getattr(distributions, name).__init__).parameters
-    numbers = [each for key, each in own.items() if key not in ("self", "validate_args")]
+    own = signature(getattr(distributions, name)).parameters
+    numbers = [each for key, each in own.items() if key != "validate_args"]
     build.__signature__ = Signature(numbers)  # type: ignore[attr-defined]
     return build
 
@@ -117,7 +121,7 @@ def _distribution(name: str) -> Callable[..., Any]:
 def _value(node: ast.expr | None) -> Any:
     match node:
         case ast.Call():
-            return _call(node, DISTRIBUTIONS, _distribution)
+            return _call(node, {name.lower(): _distribution(name) for name in DISTRIBUTIONS})
         case ast.Dict(keys, values):
             return {_term(key): _value(value) for key, value in zip(keys, values, strict=True)}
         case ast.List(items):

@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+import numba
+
+njit: Any = numba.njit
 
 # NaN and infinity keep their meaning, and only `reordering` may change the order of a sum.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}

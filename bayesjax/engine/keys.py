@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace, on_host
 from bayesjax.numerics.pytree import struct
+from bayesjax.storage.schema import saved_as
 
 
 def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -28,6 +29,7 @@ def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Ar
     return a, b
 
 
+@saved_as("seed")
 @struct
 class Seed:
     """Each problem's key as raw words, `(..., 2)`. The drawing methods are for one problem."""

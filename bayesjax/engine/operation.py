@@ -103,8 +103,10 @@ class Operation:
             return a.reshape(1, *a.shape[len(batch) :]) if once else flat_part(a, batch, tile)
 
         def work(tile: slice) -> None:
-            own = inputs.unflatten([kernels.frozen(part_of(a, tile), dtype) for a in given])
-            kernel(*outputs.unflatten([part_of(a, tile) for a in filled]), *own, **static)
+            own = jax.tree.unflatten(
+                inputs, [kernels.frozen(part_of(a, tile), dtype) for a in given]
+            )
+            kernel(*jax.tree.unflatten(outputs, [part_of(a, tile) for a in filled]), *own, **static)
 
         size = sum(a.nbytes for a in given + filled) // stands.size
         run_tiles(work, kernel_tiles(stands.size, size), label)

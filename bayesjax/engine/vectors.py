@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
+intrinsic: Any = extending.intrinsic  # its first argument is Numba's to give
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 _WORD = ir.IntType(32)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)

@@ -9,13 +9,13 @@ import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.keys import seeds
-from bayesjax.fitting.choices import check_key, choose
+from bayesjax.fitting.choices import check_key, check_memory, choose
 from bayesjax.fitting.running import run
-from bayesjax.model.families import Gaussian
 from bayesjax.numerics.arrays import has_jax, is_traced, working_dtype
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rows import check_rows
+from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
 from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
@@ -34,7 +34,7 @@ def fit(
     dtype: Any = None,
     *,
     checkpoint: PathLike | None = None,
-) -> Any:
+) -> Posterior:
     """The posterior of every regression in a batch: E[y] = link^-1(X beta + offset).
 
     `X` is `(..., n, k)`; `y`, `weights`, `offset` and `trials` are `(..., n)`. Leading axes
@@ -53,19 +53,20 @@ def fit(
         raise TypeError("y must be an array of responses, not None")
     rows, own = check_rows(X, y, weights=weights, offset=offset, trials=trials)
     family, prior, method = choose(family, prior, method, rows.uses)
+    family = family.settled(rows.y, None)
     prior, prior_batch = prior.bind(rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     inputs = (rows, prior.inputs())
     dtype = working_dtype(dtype, inputs)
     check_key(method, key, inputs)
-    seed = seeds(key, batch) if method.random else None
+    seed = seeds(key, batch) if not method.is_exact else None
     if has_jax(inputs) or is_traced(seed):
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
         rows, prior = jax.tree.map(lambda a: jnp.asarray(a, dtype), (rows, prior))
     else:
         prior = jax.tree.map(np.asarray, prior)
-    method.check_memory(math.prod(batch), rows.k + (family.extra is not None), dtype)
-    data = reduce_rows(rows, own, dtype) if isinstance(family, Gaussian) else rows
+    check_memory(method, family, prior, math.prod(batch), rows.k, dtype)
+    data = reduce_rows(rows, own, dtype) if family.reduces else rows
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
     with checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)):
         given = lift(rows, own, batch)

@@ -9,16 +9,17 @@ from bayesjax.fitting.arrays import fit
 from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.status import Status
-from bayesjax.results.base import Batch
-from bayesjax.results.marginals import StudentMarginal
+from bayesjax.results.batch import Batch
+from bayesjax.storage.schema import saved_as
 
 
+@saved_as("least_squares", coef="marginal")
 @struct
 class LeastSquares(Batch):
     """`coef` and `stderr` are `(..., k)`; the rest are `(...)`."""
 
     n: Array
-    marginal: StudentMarginal
+    marginal: Any  # a `StudentMarginal`
 
     @property
     def coef(self) -> Array:
@@ -60,4 +61,4 @@ def ols(X: Any, y: Any, weights: Any = None, offset: Any = None, dtype: Any = No
     array([0.8333, 1.5   ])
     """
     post = fit(X, y, weights=weights, offset=offset, dtype=dtype)
-    return LeastSquares(post.status, post.n, post.marginal)
+    return LeastSquares(post.status, post.n, post.coef.marginal)

@@ -11,9 +11,8 @@ from bayesjax.engine.axes import flat_take, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report
 from bayesjax.engine.ragged import Membership, Piece
-from bayesjax.fitting.choices import choose
+from bayesjax.fitting.choices import check_memory, choose
 from bayesjax.fitting.running import run
-from bayesjax.model.families import Gaussian
 from bayesjax.numerics.arrays import cast, working_dtype
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
@@ -21,9 +20,9 @@ from bayesjax.reduce.batch import reduce_groups
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import Rows, check_rows
 from bayesjax.results.marginals import tail_probability
-from bayesjax.results.updatable import FactorPosterior
+from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
-from bayesjax.routes.exact import Exact
+from bayesjax.routes.exact import Exact, stated_prior
 from bayesjax.routes.laplace import Laplace
 from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
@@ -67,7 +66,7 @@ def fit_groups(
     key: Any = None,
     dtype: Any = None,
     checkpoint: PathLike | None = None,
-) -> Any:
+) -> Posterior:
     """One posterior for each group, and no warning. `ids` are 64-bit identities, to seed draws."""
     if isinstance(data, GroupedRows):
         count, k, uses = data.groups.count, data.rows.k, data.rows.uses
@@ -81,12 +80,12 @@ def fit_groups(
     if own not in ((), (1,), batch):
         raise ValueError(f"the prior has batch shape {own}, but there are {count} groups")
     prior = lift(jax.tree.map(np.asarray, prior), own, batch)
-    seed = seeds(key, batch, ids() if callable(ids) else ids) if method.random else None
-    method.check_memory(count, k + (family.extra is not None), dtype)
+    seed = seeds(key, batch, ids() if callable(ids) else ids) if not method.is_exact else None
+    check_memory(method, family, prior, count, k, dtype)
     names = None if terms is None else tuple(terms)
     settings = (prior, family, method, seed, dtype.name)
 
-    if isinstance(family, Gaussian):
+    if family.reduces:
         factor = data.reduced(dtype).factor
         with checkpointing(checkpoint, factor, settings):
             return run(method, [Problems(factor, prior, family, uses, seed, batch, dtype, names)])
@@ -102,18 +101,18 @@ def fit_groups(
         return run(method, map(problems_in, pieces), [piece.groups for piece in pieces])
 
 
-def update_groups(post: FactorPosterior, new: Factor) -> FactorPosterior:
+def update_groups(post: Posterior, new: Factor) -> Posterior:
     """Add each group's new rows. Groups past the posterior's last start from the prior."""
     num_groups = len(new.n)
     known = np.arange(num_groups) < len(post)
     if not known.all():
-        if not all(np.all(leaf == leaf[:1]) for leaf in jax.tree.leaves(post.stated_prior())):
+        if not all(np.all(leaf == leaf[:1]) for leaf in jax.tree.leaves(stated_prior(post))):
             raise ValueError("each group has a prior of its own, so a new group has none")
         # A new group starts as a copy of the first, with its rows discounted to nothing.
         post = flat_take(post, post.shape, np.where(known, np.arange(num_groups), 0))
-        n, valid = np.where(known, post.n, 0), post.factor.valid | ~known
-        post = replace(post, factor=replace(post.factor, n=n, valid=valid))
-    return post.absorb(new, known.astype(float), post.uses)
+        n, valid = np.where(known, post.n, 0), post.data.valid | ~known
+        post = replace(post, data=replace(post.data, n=n, valid=valid))
+    return post.method.absorb(post, new, known.astype(float), post.uses)
 
 
 def predict_groups(
@@ -152,7 +151,7 @@ def _sources(post: Any, codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     yield post, codes
     population = post.population
     if population is not None and population.means is not None and np.any(codes < 0):
-        method = Exact() if isinstance(post.family, Gaussian) else Laplace()
+        method = Exact() if post.family.reduces else Laplace()
         X, y = np.full((1, post.k), np.nan), np.full(1, np.nan)
         empty = GroupedRows.of(
             X, y, np.zeros(1, int), 1, trials=y if "trials" in post.uses else None

@@ -1,19 +1,15 @@
 """`fit_model`, for any NumPyro model with continuous latent variables."""
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.keys import seeds
-from bayesjax.engine.mapping import map_problems
 from bayesjax.fitting.choices import check_key, check_method
-from bayesjax.model.program import Program, ProgramTarget, inspect_model, start_program
-from bayesjax.model.target import Affine
+from bayesjax.model.program import inspect_model, start_program
 from bayesjax.model.traced import one_matrix_at_a_time
 from bayesjax.numerics.arrays import (
     Array,
@@ -24,14 +20,10 @@ from bayesjax.numerics.arrays import (
     on_host,
     working_dtype,
 )
-from bayesjax.numerics.status import Status, is_usable, warn_flagged
-from bayesjax.results.approximations import Normal, Samples, normal_points
-from bayesjax.results.program import ModelPosterior
-from bayesjax.routes.approximate import Approximate
+from bayesjax.numerics.blocks import total_size
+from bayesjax.numerics.status import Status, warn_flagged
+from bayesjax.results.posterior import Posterior
 from bayesjax.routes.mcmc import MCMC
-
-# Points that stand for a Normal approximation once it is mapped to the sites' own scales.
-NORMAL_DRAWS = 2048
 
 
 def fit_model(
@@ -42,7 +34,7 @@ def fit_model(
     *,
     shared: Mapping[str, Any] | None = None,
     dtype: Any = None,
-) -> ModelPosterior:
+) -> Posterior:
     """Fit `model(**data, **shared)` to each problem, by `MCMC()` unless `method` says otherwise.
 
     Every array in `data` has a leading axis over the problems. `shared` holds the arguments common
@@ -58,7 +50,7 @@ def fit_model(
     array([0.2, 0.9])
     """
     method = check_method(MCMC() if method is None else method)
-    if not isinstance(method, Approximate):
+    if method.is_exact:
         raise ValueError(f"a NumPyro model cannot be fitted by {method}; use MCMC()")
     own = {name: as_numbers(value, f"data[{name!r}]") for name, value in data.items()}
     lengths = {name: array.shape[:1] for name, array in own.items()}
@@ -86,20 +78,13 @@ def fit_model(
     with nullcontext() if in_jax else on_host():
         one = {name: jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for name, a in own.items()}
         program = inspect_model(model, one | arrays, constants, dtype)
-    size = max(program.size, sum(math.prod(shape) for _, shape in program.reported))
-    method.check_memory(batch[0], size, dtype)
-    prepare, on_sites = start_program, _on_sites
-    if program.calls_lapack:
-        prepare, on_sites = one_matrix_at_a_time(prepare), one_matrix_at_a_time(on_sites)
+    size = max(program.size, total_size(program.reported))
+    method.check_memory(batch[0], size, True, dtype)
+    prepare = one_matrix_at_a_time(start_program) if program.calls_lapack else start_program
     outcome, _ = method.solve(prepare, (own, program), seed, batch, dtype, size, arrays)
-    samples = outcome.approximation
-    if isinstance(samples, Normal):
-        inputs = (samples, outcome.status, own, program)
-        work = NORMAL_DRAWS * size
-        samples = map_problems(on_sites, batch, *inputs, shared=(arrays,), dtype=dtype, work=work)
     if not is_traced(outcome.status, own, arrays) and np.any(np.asarray(outcome.status)):
         warn_flagged(outcome.status, remedies=_remedies(own, arrays))
-    return ModelPosterior(outcome.status, samples, outcome.diagnostics, method, program.reported)
+    return Posterior(outcome.status, outcome.form, outcome.checks, method, program.reported)
 
 
 def _is_array(value: Any) -> bool:
@@ -120,10 +105,3 @@ def _remedies(own: dict[str, Array], shared: dict[str, Array]) -> dict[Status, s
         Status.NO_MODE: "no search found a peak of finite density; check that the data lie in the "
         "model's support and that its priors are proper, or try another parametrisation",
     }
-
-
-def _on_sites(normal: Normal, status: Array, data: dict, program: Program, shared: Any) -> Samples:
-    target = ProgramTarget(Affine(normal.mean, normal.basis), None, data, shared, program)
-    points = normal_points(NORMAL_DRAWS, program.size).astype(normal.mean.dtype)
-    values = jax.vmap(target.report)(points)
-    return Samples.of(jnp.where(is_usable(status), values, jnp.nan)[None])

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches
-from bayesjax.model.population import Pooled
 from bayesjax.numerics.arrays import as_numbers, is_traced, namespace, working_dtype
 from bayesjax.numerics.status import Status, verdict, warn_flagged, worst
+from bayesjax.priors.population import Pooled
 from bayesjax.results.proportion import BetaMarginal, BetaPosterior, screen_counts
 from bayesjax.routes.pooling.proportions import LearntBeta
 

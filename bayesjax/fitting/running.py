@@ -13,36 +13,38 @@ from bayesjax.engine.axes import flat_take, lift, spread
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
-from bayesjax.model.population import Pooled, Population
 from bayesjax.model.scale_mixture import scale_mixture
 from bayesjax.numerics.arrays import Array, cast, namespace
 from bayesjax.numerics.pytree import replace
+from bayesjax.priors.population import Population
 from bayesjax.reduce.factor import Factor
-from bayesjax.routes.base import Method, Problems
-from bayesjax.routes.exact import Exact
+from bayesjax.routes.base import Problems, Route
 from bayesjax.routes.pooling.gaussian import learn_gaussian, refuse_traced
 from bayesjax.routes.pooling.stand_ins import learn_by_stand_ins, own_priors
 
 
-def _evidence_by_draw(factor: Factor, population: Population) -> Array:
-    return scale_mixture(factor, population, True).log_totals
+def _evidence_by_draw(factor: Factor, population: Population, family: Any) -> Array:
+    return scale_mixture(factor, population, family, True).log_totals
 
 
 def _with_learnt_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population]:
     """The batches with a prior for each problem in place of `Pooled`, and the population."""
     first = parts[0]
-    assert isinstance(first.prior, Pooled)
     refuse_traced([part.data for part in parts])
-    if isinstance(first.data, Factor):
+    if first.family.reduces:
         population = learn_gaussian(first.data, first.prior)
         factor = jax.tree.map(np.asarray, first.data)
         evidence = map_problems(
-            _evidence_by_draw, first.batch, factor, shared=(population,), dtype=np.float64
+            _evidence_by_draw,
+            first.batch,
+            factor,
+            shared=(population, first.family),
+            dtype=np.float64,
         )
         return [with_changes(first, prior=own_priors(population, evidence))], population
     counts = [math.prod(part.batch) for part in parts]
     flat = [flat_take(p.data, p.batch, np.arange(n)) for p, n in zip(parts, counts, strict=True)]
-    population, priors = learn_by_stand_ins(flat, first.family)  # type: ignore[arg-type]
+    population, priors = learn_by_stand_ins(flat, first.family)
 
     def own(part: Problems, end: int, count: int) -> Problems:
         mine = jax.tree.map(
@@ -54,13 +56,13 @@ def _with_learnt_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Popu
 
 
 def run(
-    method: Method, parts: Iterable[Problems], places: Sequence[np.ndarray] | None = None
+    method: Route, parts: Iterable[Problems], places: Sequence[np.ndarray] | None = None
 ) -> Any:
     """One posterior from all the parts. With several, `places` says where their problems go."""
     parts = iter(parts)
     first, population = next(parts), None
     parts = chain([first], parts)
-    if isinstance(first.prior, Pooled) and not isinstance(method, Exact):
+    if first.prior.learns and not method.is_exact:
         parts, population = _with_learnt_priors(list(parts))
 
     def fitted(places: Sequence[np.ndarray], total: int) -> Iterator[tuple[np.ndarray, Any]]:

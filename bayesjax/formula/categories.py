@@ -1,5 +1,7 @@
 """Factors that are categories: their levels when fitting, and their codes ever after."""
 
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,9 +29,8 @@ def is_category(factor: Node, columns: Columns) -> bool:
 def require_margins(formula: Formula, coded: list[Node], columns: Columns) -> None:
     """Refuse a true-or-false column wherever 1 and 0 give another model than a category would."""
     truths = [f for f in formula.factors if f.kind == "name" and columns.is_truth(f.value)]
-    as_numbers = spanned(formula.terms, coded) if truths else set()
-    for truth in truths:
-        if spanned(formula.terms, [*coded, truth]) != as_numbers:
+    for truth, terms in product(truths, (formula.terms, formula.sigma_terms)):
+        if spanned(terms, [*coded, truth]) != spanned(terms, coded):
             name = truth.value if truth.value.isidentifier() else f"`{truth}`"
             raise InputError(
                 f"Column {quoted(truth)} is true or false, and this formula can mean two models. "

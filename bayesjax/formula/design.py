@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +13,10 @@ from bayesjax.formula import categories
 from bayesjax.formula.evaluate import Evaluator, inputs
 from bayesjax.formula.limits import check_memory, check_terms
 from bayesjax.formula.syntax import Node, parse
-from bayesjax.formula.terms import Formula, code_categories, parse_formula
+from bayesjax.formula.terms import DOT, Formula, code_categories, parse_formula
 from bayesjax.formula.transforms import Learnt
 from bayesjax.reading.errors import InputError, quoted
+from bayesjax.storage.schema import saved_as
 
 # The matrix is stored by rows and made by columns, so it is filled in slices that stay in cache.
 _SLICE_VALUES = 1 << 16
@@ -26,6 +26,7 @@ _LEAST_SLICE_ROWS = 2_048
 Part = tuple[np.ndarray, int | None]
 
 
+@saved_as("design")
 @dataclass(frozen=True)
 class Design:
     """Plain data: `Design(**json.loads(json.dumps(dataclasses.asdict(design))))` is the same.
@@ -39,6 +40,9 @@ class Design:
         learnt: each transform's centre, knots or recurrence.
         paired: whether the response is a binomial's `cbind(successes, failures)`.
         out_of: the column of trials, if the response is a binomial's proportion.
+        sigma: the formula for log sigma, such as "~ x".
+        ranks: None unless cutpoints take the intercept's place. Then it has the response's texts
+            from lowest to highest, or nothing if the response is a number.
     """
 
     text: str
@@ -48,14 +52,19 @@ class Design:
     learnt: dict[str, Learnt] = field(default_factory=dict)
     paired: bool = False
     out_of: str | None = None
-
-    @staticmethod
-    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
-        return {"paired": False, "out_of": None} | fields
+    sigma: str | None = None
+    ranks: list[str] | None = None
 
     @cached_property
     def formula(self) -> Formula:
         formula = parse_formula(self.text, self.others)
+        if self.ranks is not None:  # categories are coded as if beside an intercept
+            formula = replace(formula, terms=((), *filter(None, formula.terms)))
+        if self.sigma is not None:
+            own = parse_formula("sigma ~ " + self.sigma.rpartition("~")[2])
+            if own.offsets or DOT in parse(self.sigma.rpartition("~")[2]).walk():
+                raise InputError("The formula for sigma takes named terms, and no offset or `.`.")
+            formula = replace(formula, sigma_terms=own.terms, ignored=formula.ignored + own.ignored)
         if self.paired:
             pair = parse(self.text).parts[0].parts
             trials = Node("chain", parts=pair, operators=("+",))
@@ -77,18 +86,26 @@ class Design:
     def spellings(self) -> dict[str, pa.Array]:
         """The levels, by the column or expression that they are of."""
         coded = (factor for factor in self.formula.factors if str(factor) in self.levels)
-        return {str(categories.subject(f)): pa.array(self.levels[str(f)]) for f in coded}
+        found = {str(categories.subject(f)): pa.array(self.levels[str(f)]) for f in coded}
+        return found | (
+            {str(self.formula.responses[0]): pa.array(self.ranks)} if self.ranks else {}
+        )
 
     def matrix(self, evaluator: Evaluator, groups: int) -> tuple[np.ndarray, list[str]]:
         """The (rows, k) matrix and its columns' names. Incomplete rows hold anything."""
         values = {factor: self._values(factor, evaluator) for factor in self.formula.factors}
         coded = [factor for factor in values if str(factor) in self.levels]
-        blocks = [
-            [self._parts(factor, values[factor], full) for factor, full in block.items()]
-            for block in code_categories(self.formula.terms, coded)
-        ]
+        mean, sigma = (
+            [
+                [self._parts(factor, values[factor], full) for factor, full in block.items()]
+                for block in code_categories(terms, coded)
+            ]
+            for terms in (self.formula.terms, self.formula.sigma_terms)
+        )
+        mean = mean[self.ranks is not None :]
+        blocks, own = mean + sigma, sum(prod(map(len, block)) for block in mean)
         width = sum(prod(map(len, block)) for block in blocks)
-        if not width:
+        if not own:
             raise InputError(f"The formula {quoted(self.text, 200)} has no terms to fit.")
         check_terms(width)
         copies = len(self.formula.responses)
@@ -96,6 +113,10 @@ class Design:
         # As in R, the first factor of an interaction varies fastest.
         columns = [each[::-1] for block in blocks for each in product(*block[::-1])]
         names = [":".join(name for name, _ in column) or "Intercept" for column in columns]
+        names[own:] = [f"sigma_{name}" for name in names[own:]]
+        for name in names[:own] if sigma else ():
+            if name.startswith("sigma_"):
+                raise InputError(f"{quoted(name)} reads as a term for sigma. Rename the column.")
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"Two terms would be called {quoted(twice)}. Rename the column.")

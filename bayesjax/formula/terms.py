@@ -21,6 +21,7 @@ class Formula:
         many: whether the left side is a list of responses, even of one.
         ignored: what to say of each part that has no effect. Only a new fit is refused for these,
             so that a saved one keeps its meaning.
+        sigma_terms: those that predict log sigma.
         trials: a binomial response's, where they are part of the response.
     """
 
@@ -30,10 +31,13 @@ class Formula:
     offsets: tuple[Node, ...]
     ignored: tuple[str, ...] = ()
     trials: Node | None = None
+    sigma_terms: tuple[Term, ...] = ()
 
     @property
     def factors(self) -> list[Node]:
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        return list(
+            dict.fromkeys(factor for term in self.terms + self.sigma_terms for factor in term)
+        )
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""What is being fitted: families, priors, the triangular factor and the log density."""
+"""A family, a prior and rows as one log density over named blocks; its mode; its whitening."""

@@ -11,14 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
-from bayesjax.model.conjugate import ConjugatePrior, PriorRows, Zellner
 from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.least_squares import Solution, rounding, square_range
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import log_rising
 from bayesjax.numerics.status import Status, is_usable, verdict
+from bayesjax.priors.rows import ConjugatePrior, PriorRows
 from bayesjax.reduce.factor import Factor
-from bayesjax.reduce.rows import intercept_mask
 from bayesjax.reduce.solve import Solved, solve, stack
 
 # A problem is ill-conditioned when rounding can move its results by this share of their size.
@@ -66,7 +65,7 @@ def closed_form(factor: Factor, prior: ConjugatePrior, full: bool = True) -> Clo
 def judged(solved: Solved, factor: Factor, rows: PriorRows, prior: ConjugatePrior) -> ClosedForm:
     """Elementwise over any batch axes, in NumPy or JAX."""
     xp, k, tolerance = namespace(solved), factor.x.shape[-1], tolerance_of(factor)
-    df = factor.count + rows.df - (solved.rank if prior.counts_columns else 0)
+    df = factor.count + rows.df - (solved.rank if prior.is_flat else 0)
     has_df = df > 0
     df = xp.where(has_df, df, 1)
     if prior.knows_noise:
@@ -107,20 +106,13 @@ def proper_evidence(
 
 
 def evidence_of(post: ClosedForm, factor: Factor, rows: PriorRows, prior: ConjugatePrior) -> Array:
-    """log p(y); under `Zellner`, up to a constant that models with an intercept share."""
+    """log p(y); for an improper prior, up to a constant."""
     solved, half = post.solved, post.df / 2
-    if not isinstance(prior, Zellner):
+    if prior.is_proper:
         value = proper_evidence(factor, rows, prior, solved.rss, solved.log_det - rows.log_det)
         return jnp.where(post.has_spread & (solved.rank == len(solved.coef)), value, jnp.nan)
-    value = (
-        factor.log_weight / 2 + gammaln(half) - half * jnp.log(math.pi * post.df * post.scale**2)
-    )
-    # rows.df is -1 where there is an intercept, whose flat prior leaves 1 / sqrt(sum w).
-    slopes = solved.rank + rows.df
-    is_intercept = intercept_mask(factor.constant)
-    level = jnp.where(is_intercept, factor.constant, 1)
-    total = jnp.sum((factor.x / level[None]) ** 2, where=is_intercept[None]) + 1 + rows.df
-    value -= slopes / 2 * jnp.log1p(prior.strength(factor)[0]) + jnp.log(total) / 2
+    value = gammaln(half) - half * jnp.log(math.pi * post.df * post.scale**2)
+    value += factor.log_weight / 2 - prior.log_penalty(factor, solved.rank)
     return jnp.where(post.has_spread, value, jnp.nan)
 
 

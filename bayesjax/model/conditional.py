@@ -8,17 +8,18 @@ import math
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
-from bayesjax.model.belief import Belief
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.least_squares import Solution, least_squares, rounding
 from bayesjax.numerics.linalg import invert_upper, svd
 from bayesjax.numerics.pytree import struct
+from bayesjax.priors.density import Density
 from bayesjax.reduce.factor import Factor
 
 
 @struct
-class Blocks:
+class Stacked:
     """log p(y, b | s) = log_constant - n log s - |y - x b|^2 / 2 s^2 - |p - P b|^2 / 2."""
 
     x: Array
@@ -29,26 +30,21 @@ class Blocks:
     log_constant: Array
     tolerance: Array
 
-    def stacked(self, log_sigma: Array) -> Solution:
+    def solved(self, log_sigma: Array) -> Solution:
         root = jnp.exp(-log_sigma)
         X, y = jnp.concatenate([self.P, root * self.x]), jnp.concatenate([self.p, root * self.y])
         return least_squares(X, y, self.tolerance, False)
 
 
-def blocks(factor: Factor, belief: Belief) -> Blocks:
-    k, dtype = factor.x.shape[1], factor.x.dtype
-    loc, tightness = belief.parts.normal_shape(k, dtype)
-    flat = belief.parts.flat(k)
-    sound = jnp.isfinite(loc + tightness) & ((tightness > 0) | flat)
-    loc, tightness = jnp.where(sound, loc, 0), jnp.where(sound, tightness, 1)
+def stack(factor: Factor, density: Density) -> Stacked:
+    k, dtype, (P, p, log_prior) = factor.x.shape[1], factor.x.dtype, density.rows()
     valid = jnp.isfinite(jnp.sum(factor.x**2) + jnp.sum(factor.y**2))
-    log_prior = belief.log_det + jnp.log(jnp.where(flat, 1, tightness)).sum()
-    normalisers = (factor.count + int((~flat).sum())) * math.log(2 * math.pi)
-    return Blocks(
+    normalisers = (factor.count + int((~density.flat).sum())) * math.log(2 * math.pi)
+    return Stacked(
         x=jnp.where(valid, factor.x, 0),
         y=jnp.where(valid, factor.y, 0),
-        P=tightness[:, None] * belief.mixing,
-        p=tightness * (loc + belief.centre),
+        P=P,
+        p=p,
         count=factor.count,
         log_constant=log_prior + (factor.log_weight - normalisers) / 2,
         tolerance=rounding(jax.lax.stop_gradient(factor.count), k, dtype),
@@ -68,7 +64,7 @@ class Spectrum:
     count: Array
     log_constant: Array
 
-    def log_evidence(self, log_sigma: Array) -> Array:
+    def log_evidence(self, log_sigma: Float[Array, "nodes"]) -> Float[Array, "nodes"]:
         """log p(y | sigma), for a vector of log sigma."""
         tau = jnp.exp(-2 * log_sigma)
         precision = self.prior[:, None] + jnp.outer(self.gain**2, tau)
@@ -76,14 +72,16 @@ class Spectrum:
         spread = jnp.log(precision).sum(0)
         return self.log_constant - self.count * log_sigma - (tau * misfit + spread) / 2
 
-    def coordinates(self, log_sigma: Array) -> tuple[Array, Array]:
-        """The means and variances of z, `(k, nodes)`."""
+    def coordinates(
+        self, log_sigma: Float[Array, "nodes"]
+    ) -> tuple[Float[Array, "k nodes"], Float[Array, "k nodes"]]:
+        """The means and variances of z."""
         tau = jnp.exp(-2 * log_sigma)
         variance = 1 / (self.prior[:, None] + jnp.outer(self.gain**2, tau))
         return jnp.outer(self.gain * self.signal, tau) * variance, variance
 
 
-def spectrum(problem: Blocks, base: Array, root: Array) -> Spectrum:
+def spectrum(problem: Stacked, base: Float[Array, "k"], root: Float[Array, "k k"]) -> Spectrum:
     """`base` is at the prior's mean, and `root` whitens the prior plus some share of the data."""
     left, gain, right = svd(problem.x @ root)
     basis, residual = root @ right.T, problem.y - problem.x @ base
@@ -107,14 +105,14 @@ def spectrum(problem: Blocks, base: Array, root: Array) -> Spectrum:
     )
 
 
-def triangular_spectrum(problem: Blocks) -> Spectrum:
+def triangular_spectrum(problem: Stacked) -> Spectrum:
     """For a proper prior with triangular rows, which whiten themselves."""
     root = invert_upper(problem.P)
     return spectrum(problem, root @ problem.p, root)
 
 
 @jax.custom_jvp
-def given_sigma(problem: Blocks, found: Spectrum, log_sigma: Array, A: Array) -> tuple:
+def given_sigma(problem: Stacked, found: Spectrum, log_sigma: Array, A: Array) -> tuple:
     """At each node: the log evidence, and the means and variances of `A @ coef`, `(m, nodes)`."""
     mean, variance = found.coordinates(log_sigma)
     along = A @ found.basis
@@ -129,9 +127,9 @@ def given_sigma(problem: Blocks, found: Spectrum, log_sigma: Array, A: Array) ->
 def _given_sigma_jvp(primals: tuple, tangents: tuple) -> tuple:
     # An SVD has no derivative where singular values coincide, as they do for every small group.
     # The same numbers from one least-squares problem a node always have one.
-    def dense(problem: Blocks, log_sigma: Array, A: Array) -> tuple:
+    def dense(problem: Stacked, log_sigma: Array, A: Array) -> tuple:
         def node(x: Array) -> tuple:
-            fit = problem.stacked(x)
+            fit = problem.solved(x)
             volume = fit.rank * math.log(2 * math.pi) / 2 - fit.log_det
             evidence = problem.log_constant + volume - problem.count * x - fit.rss / 2
             return evidence, A @ fit.coef, jnp.sum((A @ fit.root) ** 2, axis=1)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from bayesjax.engine.operation import Operation
 from bayesjax.model.target import Affine, Target
-from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.arrays import Array, Scalar
 from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import struct
@@ -26,7 +27,9 @@ class Mode:
     found: Array
 
 
-def _curvature(log_density: Callable[[Array], Array], z: Array) -> tuple[Array, Array, Array]:
+def _curvature(
+    log_density: Callable[[Array], Array], z: Float[Array, "d"]
+) -> tuple[Scalar, Float[Array, "d"], Float[Array, "d d"]]:
     (value, gradient), linear = jax.linearize(jax.value_and_grad(log_density), z)
     return value, gradient, -jax.vmap(linear)(jnp.eye(len(z), dtype=z.dtype))[1]
 
@@ -47,7 +50,7 @@ _positive_inverse = Operation(
 )
 
 
-def find_mode(target: Target, start: Array) -> Mode:
+def find_mode(target: Target, start: Float[Array, "d"]) -> Mode:
     """Climb from `start`. No derivative passes through the search."""
     target, start = jax.lax.stop_gradient((target, start))
     eps = jnp.finfo(start.dtype).eps

@@ -5,15 +5,19 @@ rows. So the answer's likelihood is set against the best that the rows reach alo
 does come from the population, twice the gap is at most about chi-squared.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from scipy.special import chdtri, xlogy
 
-from bayesjax.model.families import Family
+from bayesjax.families.base import Family
 from bayesjax.model.observed import observe
-from bayesjax.model.population import Population
-from bayesjax.model.regression import start_regression
+from bayesjax.model.regression import blocks_log_density
+from bayesjax.model.scales import density_of
+from bayesjax.model.start import start_regression
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import natural
 from bayesjax.numerics.least_squares import least_squares, rounding
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, verdict
@@ -30,7 +34,7 @@ def _verdict(deviance: Array, size: int, settled: bool) -> Array:
     return verdict({Status.POOR_POOLING: contradicted | (not settled)})
 
 
-def _factor_deviance(factor: Factor, population: Population, coef: Array) -> Array:
+def _factor_deviance(factor: Factor, population: Any, coef: Array) -> Array:
     """On the noise that the group's residuals and the population give, so that a tie has some."""
     tolerance = rounding(factor.count, len(coef), coef.dtype)
     alone = least_squares(factor.x, factor.y, tolerance, True)
@@ -39,24 +43,22 @@ def _factor_deviance(factor: Factor, population: Population, coef: Array) -> Arr
     return (factor.count - alone.rank + population.df) * jnp.log1p(excess / squares)
 
 
-def _rows_deviance(rows: Rows, population: Population, family: Family, answer: Array) -> Array:
+def _rows_deviance(rows: Rows, population: Any, family: Family, answer: Array) -> Array:
     data, k = observe(rows, family, answer.dtype), rows.k
     wide = replace(population, roots=WIDENING * population.roots)
-    parts = wide.belief(data, family).parts
+    density = density_of(wide, data, family)[0]
 
-    def fit(values: Array) -> Array:
-        eta, log_extra = data.rows.X @ values[:k] + data.rows.offset, values[k:].sum()
-        total = data.power @ family.kernel(eta, log_extra, data.rows)
-        return total + (parts.extra_log_density(family.extra, log_extra) if family.extra else 0)
+    def fit(u: Array) -> Array:
+        eta, at = data.rows.X @ u[:k] + data.rows.offset, natural(family.blocks, u[k:])
+        total = data.power @ family.each_row(family.log_prob, data.rows, eta[None], **at)
+        return total + blocks_log_density(density, family.blocks, u[k:])
 
     alone = start_regression(rows, wide, family, answer[0], thorough=False).target.frame.base
     return 2 * (fit(alone) - fit(answer))
 
 
-def pooling_status(
-    data: Factor | Rows, population: Population, family: Family, answer: Array
-) -> Array:
-    """For one group. `answer` is its coefficients' means, then for rows the log extra parameter."""
+def pooling_status(data: Factor | Rows, population: Any, family: Family, answer: Array) -> Array:
+    """For one group. `answer` has its unconstrained parameters; a factor needs only `coef`."""
     data, population, answer = jax.lax.stop_gradient((data, population, answer))
     if population.means is None:
         deviance = jnp.zeros((), answer.dtype)

@@ -1,12 +1,10 @@
 """A researcher's own NumPyro model, as a target that every approximate route can run."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_uniform
@@ -18,10 +16,10 @@ from bayesjax.model.rivals import settle
 from bayesjax.model.target import Affine, Start, Target
 from bayesjax.model.traced import calls_lapack, fingerprint
 from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.blocks import Block, split, total_size
 from bayesjax.numerics.pytree import replace, settings, static, struct
 from bayesjax.numerics.status import Status, verdict
 
-Sites = tuple[tuple[str, Shape], ...]
 # Searches for a mode, each from the best of its own few random points.
 SEARCHES = 8
 CANDIDATES = 6
@@ -30,28 +28,19 @@ SEARCH_STREAM = 2**30  # of random numbers; no route uses it
 MAX_RADIUS = 20.0
 
 
-def site_slices(sites: Sites) -> dict[str, tuple[slice, Shape]]:
-    """Where each site lies in a flat vector of them all."""
-    ends = np.cumsum([math.prod(shape) for _, shape in sites]).tolist()
-    return {
-        name: (slice(end - math.prod(shape), end), shape)
-        for (name, shape), end in zip(sites, ends, strict=True)
-    }
-
-
 @settings
 class Program:
     model: Callable[..., Any]
     constants: tuple[tuple[str, Any], ...]  # arguments that are not arrays, such as sizes
-    latent: Sites  # with their unconstrained shapes
-    reported: Sites  # latent and deterministic, with their own shapes
+    latent: tuple[Block, ...]  # with their unconstrained shapes
+    reported: tuple[Block, ...]  # latent and deterministic, with their own shapes
     # Compiled code is kept by program, and the model may read globals that have changed since.
     fingerprint: object = None
     calls_lapack: bool = False
 
     @property
     def size(self) -> int:
-        return sum(math.prod(shape) for _, shape in self.latent)
+        return total_size(self.latent)
 
 
 def inspect_model(
@@ -85,9 +74,8 @@ def inspect_model(
     jax.eval_shape(look, dict(arrays))
     if not latent:
         raise ValueError("the model has no latent site to infer")
-    program = Program(
-        model, tuple(constants.items()), tuple(latent.items()), tuple(reported.items())
-    )
+    sites = (tuple(Block(*site) for site in each.items()) for each in (latent, reported))
+    program = Program(model, tuple(constants.items()), next(sites), next(sites))
 
     def everything(z: Array, frame: Affine, arrays: dict[str, Any]) -> tuple:
         target = ProgramTarget(frame, None, arrays, None, program)
@@ -112,8 +100,7 @@ class ProgramTarget(Target):
         return replace(self, shared=shared)
 
     def _call(self, z: Array) -> tuple[Any, ...]:
-        flat, program = self.frame(z), self.program
-        values = {n: flat[part].reshape(s) for n, (part, s) in site_slices(program.latent).items()}
+        program, values = self.program, dict(split(self.program.latent, self.frame(z)))
         return program.model, (), self.data | (self.shared or {}) | dict(program.constants), values
 
     def log_density(self, z: Array) -> Array:
@@ -123,7 +110,7 @@ class ProgramTarget(Target):
     def report(self, z: Array) -> Array:
         values = constrain_fn(*self._call(z), return_deterministic=True)
         return jnp.concatenate(
-            [jnp.ravel(values[n]).astype(z.dtype) for n, _ in self.program.reported]
+            [jnp.ravel(values[b.name]).astype(z.dtype) for b in self.program.reported]
         )
 
 

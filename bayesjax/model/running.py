@@ -12,13 +12,14 @@ import numpy as np
 
 from bayesjax.engine.operation import Operation
 from bayesjax.model.closed_form import ClosedForm, closed_form, evidence_of, judged, tolerance_of
-from bayesjax.model.conjugate import ConjugatePrior, PriorRows
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.least_squares import square_range
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import replace, struct
+from bayesjax.priors.rows import ConjugatePrior, PriorRows
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.solve import Solved, solution_of
+from bayesjax.storage.schema import saved_as
 
 # Updates between fresh solutions, or k if that is more: few enough that their rounding stays in the
 # last digits, and enough that the O(k^3) solution costs O(k^2) for each.
@@ -27,6 +28,7 @@ REFRESH = 32
 MAX_LEVERAGE = 2.0**10
 
 
+@saved_as("running")
 @struct
 class Running:
     solved: Solved

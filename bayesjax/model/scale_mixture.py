@@ -1,32 +1,32 @@
 """A Gaussian problem's exact posterior: a mixture of Normals over sigma and a prior's draws."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 
-from bayesjax.model.belief import Belief
+from bayesjax.families.base import Family
 from bayesjax.model.closed_form import MAX_ROUNDING_SHARE
 from bayesjax.model.conditional import (
-    Blocks,
     Spectrum,
-    blocks,
+    Stacked,
     given_sigma,
     spectrum,
+    stack,
     triangular_spectrum,
 )
-from bayesjax.model.families import Gaussian
-from bayesjax.model.independent import Independent, scalar
 from bayesjax.model.observed import observe
-from bayesjax.model.population import Population
-from bayesjax.model.priors import Prior
-from bayesjax.model.regression import belief_of, belief_status
+from bayesjax.model.rough import rough_status
+from bayesjax.model.scales import density_of
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import Block
 from bayesjax.numerics.least_squares import Solution, least_squares
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.quadrature import COARSE, FINE, Panels, Resolution, find_panels
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
+from bayesjax.priors.density import Density, block_log_density, scalar
 from bayesjax.reduce.factor import Factor
 
 # An expectation that gets this share from the last node of an unbounded tail has not converged.
@@ -37,30 +37,31 @@ MAX_TAIL_SHARE = 1e-3
 class Branch:
     """The posterior under one fixed prior."""
 
-    problem: Blocks
+    problem: Stacked
     found: Spectrum
-    parts: Independent
+    noise: Any  # the distribution of sigma, or None for flat
     panels: Panels
 
     def log_mass(self, low: Array = -jnp.inf, high: Array = jnp.inf) -> tuple[Array, Array]:
         """Nodes in log sigma between two limits, and the log of the evidence at each."""
         x, weights = self.panels.nodes(low, high)
         none = jnp.zeros((0, len(self.found.base)), x.dtype)
-        density = given_sigma(self.problem, self.found, x, none)[0] + _log_prior(self.parts, x)
+        density = given_sigma(self.problem, self.found, x, none)[0] + _log_prior(self.noise, x)
         return x, jnp.where(
             weights > 0, density + jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf
         )
 
 
-def _log_prior(parts: Independent, log_sigma: Array) -> Array:
-    return jax.vmap(lambda x: parts.extra_log_density("sigma", x))(log_sigma)
+def _log_prior(noise: Any, log_sigma: Array) -> Array:
+    sigma = Block("sigma", (), "positive")
+    return jax.vmap(lambda u: block_log_density(noise, sigma, u))(log_sigma[:, None])
 
 
 def branch(
-    problem: Blocks, found: Spectrum, parts: Independent, centre: Array, resolution: Resolution
+    problem: Stacked, found: Spectrum, density: Density, centre: Array, resolution: Resolution
 ) -> Branch:
-    fixed, noise, centre = jax.lax.stop_gradient((found, parts, centre))
-    support = getattr(noise.sigma, "support", None)
+    fixed, noise, centre = jax.lax.stop_gradient((found, density.blocks["sigma"], centre))
+    support = getattr(noise, "support", None)
     limits = getattr(support, "lower_bound", 0), getattr(support, "upper_bound", math.inf)
     bounds = jnp.log(
         jnp.stack([jnp.maximum(scalar(jnp.asarray(a, centre.dtype)), 0) for a in limits])
@@ -68,35 +69,34 @@ def branch(
     panels = find_panels(
         lambda x: fixed.log_evidence(x) + _log_prior(noise, x), centre, bounds, resolution
     )
-    return Branch(problem, fixed, parts, panels)
+    return Branch(problem, fixed, density.blocks["sigma"], panels)
 
 
-def population_branch(factor: Factor, draw: Population) -> Branch:
+def population_branch(factor: Factor, draw: Any) -> Branch:
     """For one draw of a population that has coefficients."""
-    belief = draw.one(factor.x.shape[1])
-    problem = blocks(factor, belief)
+    density = draw.one(factor.x.shape[1])
+    problem = stack(factor, density)
     found = triangular_spectrum(jax.lax.stop_gradient(problem))
     squares = found.rss + draw.dfs * draw.scales**2
     centre = jnp.log(squares / (draw.dfs + factor.count)) / 2
-    return branch(problem, found, belief.parts, centre, COARSE)
+    return branch(problem, found, density, centre, COARSE)
 
 
-def _general_branch(factor: Factor, belief: Belief, resolution: Resolution) -> tuple:
-    problem = blocks(factor, belief)
+def _general_branch(factor: Factor, density: Density, resolution: Resolution) -> tuple:
+    problem = stack(factor, density)
     fixed = jax.lax.stop_gradient(problem)
     alone = least_squares(fixed.x, fixed.y, fixed.tolerance, True)
     total = fixed.y @ fixed.y
     exact = (fixed.count <= alone.rank) | (alone.rss <= fixed.tolerance**2 * total)
     variance = jnp.where(exact, total / fixed.count, alone.rss / (fixed.count - alone.rank))
     centre = jnp.log(jnp.where(variance > 0, variance, 1)) / 2
-    span = fixed.stacked(centre)
+    span = fixed.solved(centre)
     # The prior's mean, with the flat coefficients left where least squares puts them.
-    flat = belief.parts.flat(len(span.coef))
     base = least_squares(fixed.P, fixed.p, fixed.tolerance, False).coef
-    found = spectrum(fixed, jnp.where(flat, span.coef, base), span.root)
+    found = spectrum(fixed, jnp.where(density.flat, span.coef, base), span.root)
     # Rounding leaves a perfect fit some residual, which must not pass for noise.
-    perfect = exact & (fixed.count > alone.rank) & (belief.parts.sigma is None)
-    return branch(problem, found, belief.parts, centre, resolution), span, perfect
+    perfect = exact & (fixed.count > alone.rank) & (density.blocks["sigma"] is None)
+    return branch(problem, found, density, centre, resolution), span, perfect
 
 
 @struct
@@ -119,10 +119,6 @@ class ScaleMixture:
         )
         return mean[:, 0], variance[:, 0]
 
-    def identifies(self, A: Array) -> Array:
-        known = jnp.ones(len(A), bool) if self.span is None else self.span.identifies(A)
-        return known & is_usable(self.status)
-
     def expect(self, values: Array) -> Array:
         return jnp.sum(self.weights * values)
 
@@ -137,26 +133,22 @@ class ScaleMixture:
         return jnp.exp(log_mass - self.log_totals[:, None]).sum()
 
 
-def scale_mixture(factor: Factor, prior: Prior, own_rows_seen: bool) -> ScaleMixture:
+def scale_mixture(factor: Factor, prior: Any, family: Family, own_rows_seen: bool) -> ScaleMixture:
     """With `own_rows_seen` the draws were learnt from these rows too, so stay equally likely."""
     k, span, perfect = factor.x.shape[1], None, jnp.array(False)
-    data = observe(factor, Gaussian(), factor.x.dtype)
+    data = observe(factor, family, factor.x.dtype)
     status = data.status
-    if isinstance(prior, Population) and prior.means is not None:
+    if prior.is_population and prior.covers(k):
         branches = jax.vmap(population_branch, (None, 0))(factor, prior)
     else:
-        pooled = isinstance(prior, Population)
-        if isinstance(prior, Population):
-            beliefs = jax.vmap(lambda draw: draw.one(k))(prior)
+        if prior.is_population:
+            each, resolution = jax.vmap(lambda draw: draw.one(k))(prior), COARSE
         else:
-            beliefs = jax.tree.map(
-                lambda a: jnp.asarray(a)[None], belief_of(prior, data, Gaussian())
-            )
-        branches, *rest = jax.vmap(
-            lambda b: _general_branch(factor, b, COARSE if pooled else FINE)
-        )(beliefs)
-        belief, span, perfect = jax.tree.map(lambda a: a[0], (beliefs, *rest))
-        status = worst(status, belief_status(data, Gaussian(), belief, span))
+            one, resolution = density_of(prior, data, family)[0], FINE
+            each = jax.tree.map(lambda a: jnp.asarray(a)[None], one)
+        branches, *rest = jax.vmap(lambda d: _general_branch(factor, d, resolution))(each)
+        density, span, perfect = jax.tree.map(lambda a: a[0], (each, *rest))
+        status = rough_status(data, density, span)
 
     log_sigma, log_mass = jax.vmap(Branch.log_mass)(branches)
     below, above = branches.panels.open_ends.any(0)
@@ -170,9 +162,8 @@ def scale_mixture(factor: Factor, prior: Prior, own_rows_seen: bool) -> ScaleMix
     }
     status = worst(status, verdict(checks))
     log_mass = jnp.where(is_usable(status), log_mass, 0)
-    each, log_draws = logsumexp(log_mass, axis=1), math.log(len(log_mass))
-    totals = each + log_draws if own_rows_seen else jnp.full_like(each, logsumexp(each))
+    totals, log_draws = logsumexp(log_mass, axis=1), math.log(len(log_mass))
+    evidence = logsumexp(totals) - log_draws
+    totals = (totals if own_rows_seen else jnp.full_like(totals, evidence)) + log_draws
     weights = jnp.exp(log_mass - totals[:, None])
-    return ScaleMixture(
-        branches, log_sigma, weights, totals, logsumexp(each) - log_draws, span, status
-    )
+    return ScaleMixture(branches, log_sigma, weights, totals, evidence, span, status)

@@ -51,6 +51,10 @@ class Target:
         return self.frame.base.shape[-1]
 
     @property
+    def dtype(self) -> Any:
+        return self.frame.base.dtype
+
+    @property
     def cost(self) -> int:
         """About how many values one gradient reads, for each problem."""
         rank = self.log_constant.ndim
@@ -60,6 +64,16 @@ class Target:
     def calls_lapack(self) -> bool:
         """Whether the log density factorises or solves with matrices, by a user's own code."""
         return False
+
+    @property
+    def has_own_scales(self) -> bool:
+        """Whether the prior has parameters of its own, so that no mode whitens the posterior."""
+        return False
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether `report` is more than each block's own constraint on `frame`."""
+        return True
 
     def given(self, shared: Any) -> Self:
         """The target with the arrays that all problems share, which are kept out of the batch."""
@@ -119,7 +133,7 @@ class Start:
     target: Target
     at_mode: Array  # False if no mode was found, and the whitening is only a guess
     status: Array
-    facts: Any  # what the result needs to know about the problem, whatever the route
+    summary: Any  # what the result needs to know about the problem, whatever the route
     single: Array = None  # whether float32 is precise enough for the log density
     rivals: Rivals | None = None  # None if the posterior can have one mode only
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from bayesjax.engine.operation import Operation
 from bayesjax.model.closed_form import closed_form, judged, proper_evidence
-from bayesjax.model.conjugate import ConjugatePrior
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.least_squares import square_range
 from bayesjax.numerics.linalg import precisely
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import build
 from bayesjax.numerics.status import Status, is_usable
+from bayesjax.priors.rows import ConjugatePrior
 from bayesjax.reduce.factor import Factor, factorise
 from bayesjax.reduce.rows import Rows
 from bayesjax.reduce.solve import Solved, solve

@@ -7,9 +7,13 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 Array = Any  # a NumPy or JAX array; results follow the input
 Shape = tuple[int, ...]
+# Annotations name one problem's axes, as in `Float[Array, "n k"]`, and the tests enforce them.
+Scalar = Float[Array, ""]
+Vector = Float[Array, "_"]
 T = TypeVar("T")
 
 

@@ -2,11 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from bayesjax.numerics.arrays import Array
 
 
-def increments(R: Array, rows: Array) -> Array:
+def increments(R: Float[Array, "r k"], rows: Float[Array, "n k"]) -> Float[Array, "r k"]:
     """What to add to the upper-triangular `R` so that R'R gains rows'rows, at O(k^2) a row.
 
     Each increment is accurate relative to its own size, however much larger `R` is. A long stream
@@ -29,7 +30,7 @@ def increments(R: Array, rows: Array) -> Array:
     return jax.lax.scan(reflect, rows, (index[: len(R)], R))[1]
 
 
-def thin_qr(A: Array) -> tuple[Array, Array]:
+def thin_qr(A: Float[Array, "m k"]) -> tuple[Float[Array, "m k"], Float[Array, "k k"]]:
     """Q and R of a matrix with at least as many rows as columns."""
     m, k = A.shape
     row, identity = jnp.arange(m), jnp.eye(m, k, dtype=A.dtype)

@@ -9,8 +9,9 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
-from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.arrays import Array, Scalar, namespace
 from bayesjax.numerics.linalg import invert_upper, precisely, qr
 from bayesjax.numerics.pytree import struct
 
@@ -36,7 +37,7 @@ class Solution:
         """The condition number of the kept, scaled columns, to within a factor of about k."""
         return jnp.linalg.norm(self.lengths[:, None] * self.root)
 
-    def identifies(self, A: Array) -> Array:
+    def identifies(self, A: Float[Array, "m k"]) -> Array:
         """Whether each row of `A` is a combination that the rows determine."""
         allowed = jnp.outer(jnp.linalg.norm(A @ self.root, axis=1), self.slack)
         return ~jnp.any(jnp.abs(A @ self.null) > allowed, axis=1)
@@ -101,7 +102,7 @@ def _solution(
     return Solution(root @ z, root, rss, log_det, null, slack, lengths)
 
 
-def with_full_rank(X: Array, y: Array, triangular: bool) -> Solution:
+def with_full_rank(X: Float[Array, "n k"], y: Float[Array, "n"], triangular: bool) -> Solution:
     """`least_squares` where no column is dropped, which the result's `condition` must bear out."""
     k = X.shape[1]
     if triangular:
@@ -115,7 +116,9 @@ def with_full_rank(X: Array, y: Array, triangular: bool) -> Solution:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
-def least_squares(X: Array, y: Array, tolerance: Array, triangular: bool) -> Solution:
+def least_squares(
+    X: Float[Array, "n k"], y: Float[Array, "n"], tolerance: Scalar, triangular: bool
+) -> Solution:
     """Minimise |y - X b| for `X` with at least as many rows as columns."""
     k = X.shape[1]
     Q, U = (jnp.eye(len(X), k, dtype=X.dtype), X[:k]) if triangular else qr(X)
@@ -128,7 +131,14 @@ def least_squares(X: Array, y: Array, tolerance: Array, triangular: bool) -> Sol
     return _solution(z, jnp.sum((y - Q @ z) ** 2), root, null, slack, lengths)
 
 
-def slopes(coef: Array, root: Array, X: Array, y: Array, dX: Array, dy: Array) -> tuple:
+def slopes(
+    coef: Float[Array, "k"],
+    root: Float[Array, "k k"],
+    X: Float[Array, "n k"],
+    y: Float[Array, "n"],
+    dX: Float[Array, "n k"],
+    dy: Float[Array, "n"],
+) -> tuple:
     """The tangents of a solution's `coef`, `root`, `rss` and `log_det`.
 
     They are polynomial in the solution, so finite even for a problem that is flagged.

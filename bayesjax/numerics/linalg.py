@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
 
 from bayesjax.numerics import written_out as small
 from bayesjax.numerics.arrays import Array
@@ -90,7 +91,7 @@ def precisely(a: Array, *others: Array) -> Array:
 
 
 @jax.custom_jvp
-def invert_upper(U: Array) -> Array:
+def invert_upper(U: Float[Array, "k k"]) -> Float[Array, "k k"]:
     return _invert_upper(U)
 
 
@@ -101,7 +102,7 @@ def _invert_upper_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
 
 
 @jax.custom_jvp
-def cholesky(A: Array) -> Array:
+def cholesky(A: Float[Array, "k k"]) -> Float[Array, "k k"]:
     """The upper-triangular U with U'U = A. It holds NaN if A is not positive definite."""
     return _cholesky(A)
 

@@ -31,6 +31,20 @@ def safe_sqrt(square: Array) -> Array:
     return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
 
 
+def lengths(A: Array) -> Array:
+    """Row norms, with a gradient of zero, not NaN, at a row of zeros."""
+    return safe_sqrt(jnp.sum(A**2, axis=-1))
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """log(1 + e^x), with a derivative that costs one exponential and no logarithm."""
+    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+softplus.defjvps(lambda dx, _, x: dx * jax.nn.sigmoid(x))
+
+
 def bisect(fn: Callable[[Array], Array], target: Array, low: Array, high: Array) -> Array:
     """`invert` for a NumPy function, which has no derivative."""
     for _ in range(BISECTIONS):
@@ -49,16 +63,24 @@ def log_half_step(a: Array) -> Array:
     return xp.where(a < switch, gammaln(small + 0.5) - gammaln(small) - xp.log(small) / 2, series)
 
 
+def _stirling_remainder(x: Array) -> Array:
+    r = x**-2
+    return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
+
+
+def log_gamma_scale(a: Array) -> Array:
+    """a log a - a - log Gamma(a), by Stirling's series where they cancel."""
+    small, large = jnp.where(a < 10, a, 10), jnp.where(a < 10, 10, a)
+    series = jnp.log(large / (2 * math.pi)) / 2 - _stirling_remainder(large)
+    return jnp.where(a < 10, small * (jnp.log(small) - 1) - jsp.gammaln(small), series)
+
+
 def log_rising(phi: Array, y: Array) -> Array:
     """log Gamma(phi + y) - log Gamma(phi) - y log phi, by Stirling's series where they cancel."""
-
-    def remainder(x: Array) -> Array:
-        r = x**-2
-        return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
-
     is_small = phi < 10
     small, large = jnp.where(is_small, phi, 10), jnp.where(is_small, 10, phi)
-    series = (large + y - 0.5) * jnp.log1p(y / large) - y + remainder(large + y) - remainder(large)
+    series = (large + y - 0.5) * jnp.log1p(y / large) - y
+    series += _stirling_remainder(large + y) - _stirling_remainder(large)
     return jnp.where(
         is_small, jsp.gammaln(small + y) - jsp.gammaln(small) - y * jnp.log(small), series
     )

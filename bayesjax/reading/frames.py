@@ -24,8 +24,9 @@ def from_frame(data: Any, wanted: Sequence[str] = ()) -> Source:
     if _is(data, "pandas", "DataFrame"):
         return _from_pandas(data)
     if _is(data, "polars", "DataFrame"):
+        names = data.columns  # only an enum comes with an order
         return Source(
-            data.columns, lambda i: _polars_column(data.to_series(i)), len(data), "polars"
+            names, lambda i: _polars_column(data.to_series(i)), len(data), "polars", ranked=names
         )
     if (plain := _from_plain(data)) is not None:
         return _from_pandas(plain)
@@ -160,7 +161,9 @@ def _from_pandas(frame: Any) -> Source:
             return _pandas_column(frame.iloc[:, position])
         return _pandas_column(frame.index.get_level_values(levels[position - len(names)]))
 
-    return Source(names, fetch, len(frame), index=frame.index, index_names=list(map(str, levels)))
+    ranked = [str(name) for name, kind in frame.dtypes.items() if getattr(kind, "ordered", False)]
+    named = list(map(str, levels))
+    return Source(names, fetch, len(frame), index=frame.index, index_names=named, ranked=ranked)
 
 
 def _pandas_column(series: Any) -> pa.Array:

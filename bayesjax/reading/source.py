@@ -43,6 +43,7 @@ class Source:
         marks: the decimal marks that any column shows, as 12,5 does and 1,234 does not.
         index: the row labels of a pandas frame.
         index_names: its named levels, which can be fetched as if they followed the columns.
+        ranked: the columns that are known to be categories in an order that someone chose.
         notes: what the user should know about how the table was read.
         origins: where the rows come from, if they are part of a larger table.
     """
@@ -55,6 +56,7 @@ class Source:
     marks: frozenset[str] = frozenset()
     index: Any = None
     index_names: Sequence[str] = ()
+    ranked: Sequence[str] = ()
     notes: Sequence[str] = ()
     origins: Sequence[Origin] = ()
     start: int = 0  # where the first row is among the origins' rows

@@ -3,11 +3,9 @@
 With R the upper-triangular factor of sqrt(W) [X y], R'R is all that the likelihood needs.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jaxtyping import Float
 
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.least_squares import rounding
@@ -16,8 +14,10 @@ from bayesjax.numerics.pytree import replace, struct
 from bayesjax.reduce.rows import Rows, constant_columns, screen
 from bayesjax.reduce.solve import solve
 from bayesjax.reduce.triangle import centred, tallies, triangle
+from bayesjax.storage.schema import saved_as
 
 
+@saved_as("factor")
 @struct
 class Factor:
     """R = [x y], kept in two parts so that many responses can share one `x`."""
@@ -29,15 +29,6 @@ class Factor:
     count: Array  # rows used, less any discount
     log_weight: Array  # sum of log w
     valid: Array  # False once an infinite value or a negative weight has been seen
-
-    @staticmethod
-    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
-        varies = np.isnan(fields["constant"])
-        return (
-            fields | {"constant": np.where(varies, np.inf, fields["constant"])}
-            if varies.any()
-            else fields
-        )
 
 
 def as_factor(rows: Rows) -> Factor:
@@ -58,7 +49,9 @@ def _first_order(value: Array, higher: Array) -> Array:
 _first_order.defjvps(lambda d, _, value, higher: d * jnp.where(higher, 1, jnp.nan), None)
 
 
-def slope(R: Array, n: Array, A: Array, dA: Array) -> Array:
+def slope(
+    R: Float[Array, "r r"], n: Array, A: Float[Array, "n r"], dA: Float[Array, "n r"]
+) -> Float[Array, "r r"]:
     """A tangent for the factor `R` of the rows `A`, of which `n` count: Q'dA, where A = QR.
 
     It is not triangular, but it gives R'R its true derivative, and unlike QR's own it exists when R

@@ -16,10 +16,12 @@ from bayesjax.numerics.householder import increments
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import struct
 from bayesjax.reduce.factor import Factor, joined, slope
+from bayesjax.storage.schema import saved_as
 
 MAX_ROWS = np.iinfo(np.int32).max  # where `n` stops
 
 
+@saved_as("remainder")
 @struct
 class Remainder:
     """What a `Factor`'s numbers have lost to rounding."""
@@ -102,5 +104,5 @@ def merge(
     empty = discount * old.count == 0
     constant = jnp.where(empty, new.constant, jnp.where(new.count == 0, old.constant, both))
     n = old.n + jnp.minimum(new.n, MAX_ROWS - old.n)
-    factor = Factor(x, y, constant, n, *tallies, old.valid & new.valid & in_range)
+    factor = Factor(x, y, constant, n, tallies[0], tallies[1], old.valid & new.valid & in_range)
     return factor, None if lost is None else Remainder(low, jax.lax.stop_gradient(rest))

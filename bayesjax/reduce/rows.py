@@ -30,6 +30,17 @@ class Rows:
     def uses(self) -> frozenset[str]:
         return frozenset(name for name in OPTIONAL if getattr(self, name) is not None)
 
+    @property
+    def extras(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in OPTIONAL if name in self.uses}
+
+    def used(self) -> Array:
+        """Which NumPy rows a fit counts."""
+        used = np.isfinite(sum([self.y, *self.extras.values(), self.X.sum(-1)]))
+        for column in (self.weights, self.trials):
+            used = used if column is None else used & (column != 0)
+        return used
+
     def filled(self, dtype: Any) -> "Rows":
         """One problem's rows in `dtype`, with every optional column present."""
 
@@ -75,7 +86,7 @@ def check_rows(X: Any, y: Any, name: str = "X", **optional: Any) -> tuple[Rows, 
 
 def usable(columns: list[Array], weights: Array) -> tuple[Array, Array]:
     """Which rows count, and which make their problem invalid. A column may be a matrix."""
-    flaws = np.int8(0)  # 2 for a NaN and 1 for an infinity, so that one pass finds both
+    flaws: Array = np.int8(0)  # 2 for a NaN and 1 for an infinity, so that one pass finds both
     for values in (*columns, weights):
         own = jnp.isnan(values).astype(np.int8) + ~jnp.isfinite(values)
         flaws = jnp.maximum(flaws, own if own.ndim == 1 else own.max(1))

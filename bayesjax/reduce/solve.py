@@ -7,17 +7,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from bayesjax.engine.kernels import MAX_KERNEL_COLUMNS
 from bayesjax.engine.operation import Operation
 from bayesjax.numerics import least_squares as dense
 from bayesjax.numerics import written_out as small
-from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.arrays import Array, Scalar
 from bayesjax.numerics.least_squares import Solution, square_range
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import replace, struct
+from bayesjax.storage.schema import saved_as
 
 
+@saved_as("solved")
 @struct
 class Solved:
     """Always finite. The first three are empty unless the solution was asked for in full."""
@@ -92,10 +95,10 @@ def _by_elements(x: Array, tolerance: Array, y: Array, full: bool) -> tuple:
     z = jnp.unstack(y)
     total = small.dot(z, z)
     finite = jnp.isfinite(total)
-    coef = [small.dot(small.row(V, i, k), z[i:k]) for i in range(k)]
-    terms = jnp.sqrt(small.dot(norms, [c * c for c in coef]) + total)
+    each = [small.dot(small.row(V, i, k), z[i:k]) for i in range(k)]
+    terms = jnp.sqrt(small.dot(norms, [c * c for c in each]) + total)
     coef, *numbers = (
-        jnp.where(finite, a, 0) for a in (small.packed(coef)[0], z[k] ** 2, total, terms)
+        jnp.where(finite, a, 0) for a in (small.packed(each)[0], z[k] ** 2, total, terms)
     )
     every, rank = jnp.ones(k, bool), jnp.asarray(k, x.dtype)
     design = (
@@ -140,7 +143,14 @@ solving = Operation(
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(5,))
-def solve(x: Array, y: Array, px: Array, py: Array, tolerance: Array, full: bool) -> Solved:
+def solve(
+    x: Float[Array, "r k"],
+    y: Float[Array, "r"],
+    px: Float[Array, "p k"],
+    py: Float[Array, "p"],
+    tolerance: Scalar,
+    full: bool,
+) -> Solved:
     """Minimise |y - x b|^2 + |py - px b|^2, for an upper-triangular `x` of shape (k + 1, k)."""
     design, response = solving(x, px, tolerance, y, py, full=full)
     return Solved(*design, *response)

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.report.named import gather, joined
-from bayesjax.results.approximate import SamplePosterior
+from bayesjax.numerics.blocks import split
 from bayesjax.results.empirical import ParticleMarginal, SampleMarginal
-from bayesjax.results.marginals import Joint
+from bayesjax.results.samples import Samples
 
 # The Wasserstein distance is the mean gap between quantiles, by the midpoint rule on these.
 _MIDPOINTS = (np.arange(50) + 0.5) / 50
@@ -69,7 +68,7 @@ class Profile:
     @staticmethod
     def of(post: Any) -> "Profile":
         readers = (lambda each: each.mean, lambda each: each.sd, _quantiles)
-        return Profile(*(gather(post, read) for read in readers))
+        return Profile(*(post.gathered(read) for read in readers))
 
     @staticmethod
     def of_draws(draws: np.ndarray) -> "Profile":
@@ -82,7 +81,6 @@ class Profile:
 
 
 def _quantiles(marginal: Any) -> np.ndarray:
-    marginal = marginal.marginal if isinstance(marginal, Joint) else marginal
     if not isinstance(marginal, SampleMarginal):
         return marginal.quantile(_LEVELS)
     # The same as `quantile`, with one pass over the draws for all the levels.
@@ -110,11 +108,8 @@ class Reference:
 
     def _mass(self, own: Profile) -> np.ndarray:
         def below(x: np.ndarray) -> np.ndarray:
-            coef, k = self.post.coef.cdf, self.post.k
-            if self.post.family.extra is None:
-                return coef(x)
-            extra = getattr(self.post, self.post.family.extra)
-            return np.column_stack([coef(x[:, :k]), extra.cdf(x[:, k])])
+            at, blocks = split(self.post.layout, x), self.post.blocks
+            return self.post.joined(type(at)({name: blocks[name].cdf(at[name]) for name in at}))
 
         return below(own.quantiles[-3]) - below(own.quantiles[-4])
 
@@ -124,10 +119,10 @@ class Reference:
 
     def noise(self, key: Any) -> Scores:
         """The scores that finite draws alone would cause."""
-        if not isinstance(self.post, SamplePosterior):
-            own = Profile.of_draws(joined(self.post.sample(key, PERFECT_DRAWS)))
+        if not isinstance(self.post.form, Samples):
+            own = Profile.of_draws(self.post.joined(self.post.sample(key, PERFECT_DRAWS)))
             return _score(own, self.profile, self._mass(own))
-        draws = joined(self.post.draws)
+        draws = self.post.joined(self.post.draws)
         flat = draws.reshape(len(draws), -1, draws.shape[-1])
         # Half of the chains differ from all of them by as much as all of them do from the truth.
         own = Profile.of_draws(flat[:, : flat.shape[1] // 2])

@@ -16,16 +16,15 @@ from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import GroupedRows, fit_groups
 from bayesjax.formula.evaluate import Functions
-from bayesjax.model.population import Pooled
 from bayesjax.numerics.arrays import is_traced
 from bayesjax.numerics.status import Status
 from bayesjax.reading.errors import counted, warn
 from bayesjax.reading.options import read_options
 from bayesjax.reduce.rows import check_rows
 from bayesjax.report.accuracy import Reference
-from bayesjax.report.case import extras_of
-from bayesjax.report.comparison import Comparison, Subject, Trial
-from bayesjax.report.named import array_terms, index_label, key_label
+from bayesjax.report.comparison_page import comparison_page
+from bayesjax.report.findings import Findings, Subject, Trial
+from bayesjax.report.named import array_terms, index_label
 from bayesjax.report.routes import (
     LONG_NUTS,
     Timed,
@@ -35,13 +34,22 @@ from bayesjax.report.routes import (
     route_name,
     timed,
 )
-from bayesjax.routes.approximate import require_whole
+from bayesjax.routes.base import require_whole
 from bayesjax.routes.exact import Exact
+from bayesjax.storage.atomic import PathLike, write_text
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.rows import first_rows
-from bayesjax.tables.spec import TableSpec
+from bayesjax.tables.spec import TableSpec, table_family
 
 MAX_PROBLEMS = 32
+
+
+class Comparison(Findings):
+    """What `compare` and `compare_table` return."""
+
+    def report(self, path: PathLike) -> None:
+        """Write one HTML page that needs no other file and no network."""
+        write_text(path, comparison_page(self))
 
 
 def compare(
@@ -72,12 +80,13 @@ def compare(
     if rows.y is None:
         raise TypeError("y must be an array of responses, not None")
     family, prior, _ = choose(family, prior, None, rows.uses)
+    family = family.settled(rows.y, None)
     prior, prior_batch = prior.bind(rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     chosen = _sample(math.prod(batch), max_problems, key)
     lifted = lift(rows, own, batch), lift(prior, prior_batch, batch)
     rows, prior = flat_take(lifted, batch, chosen)
-    call = partial(fit, rows.X, rows.y, prior, family, dtype=dtype, **extras_of(rows))
+    call = partial(fit, rows.X, rows.y, prior, family, dtype=dtype, **rows.extras)
     labels = list(map(index_label(batch), chosen))
     subject = Subject(array_terms(rows.k), labels, {"problem": chosen}, math.prod(batch))
     return _run(call, subject, family, prior, methods, reference, key)
@@ -91,6 +100,7 @@ def compare_table(
     prior: Any = None,
     family: Any = "gaussian",
     methods: Any = None,
+    sigma: str | None = None,
     weights: str | None = None,
     offset: str | None = None,
     trials: str | None = None,
@@ -102,14 +112,15 @@ def compare_table(
     **reading: Any,
 ) -> Comparison:
     """`compare` for the groups of a table, with the arguments of `fit_table`."""
+    family = table_family(family, sigma)
     spec = TableSpec.of(
-        formula, by, functions, family, weights=weights, offset=offset, trials=trials
+        formula, by, functions, family, sigma, weights=weights, offset=offset, trials=trials
     )
     with showing_progress("Reading"):
         spec, rows = first_rows(spec, data, read_options(reading, compare_table))
     warn([*rows.notes, *rows.counts.notes])
     family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
-    total = len(rows.groups)
+    family, total = spec.settle(family, rows.y[rows.complete], rows.terms), len(rows.groups)
     chosen = _sample(total, max_problems, key)
     prior, own = prior.bind(len(rows.terms), rows.terms)
     if own not in ((), (1,), (total,)):
@@ -120,7 +131,7 @@ def compare_table(
     grouped = GroupedRows.of(X, y, np.searchsorted(chosen, rows.codes[kept]), len(chosen), **extras)
     model = {"terms": rows.terms, "prior": prior, "family": family, "dtype": dtype}
     call = partial(fit_groups, grouped, ids=groups.hashes(), **model)
-    labels = list(map(key_label(groups), range(len(chosen))))
+    labels = list(map(groups.label, range(len(chosen))))
     subject = Subject(rows.terms, labels, groups.keys, total, formula, rows.library, "group")
     return _run(call, subject, family, prior, methods, reference, key)
 
@@ -169,14 +180,14 @@ def _run(
         raise ValueError(
             f"The reference is not ok for any {subject.noun} ({status.label}): {status.remedy}."
         )
-    notes = _notes(subject, truth, isinstance(prior, Pooled))
+    notes = _notes(subject, truth, prior.learns)
     scorer = Reference(truth[good])
     trials = {
         name: Trial(replace(run, post=run.post[good]), scorer.score(run.post[good]))
         for name, run in runs.items()
     }
     described = "a long run of NUTS" if reference == LONG_NUTS else route_name(reference)
-    described = "the exact posterior" if isinstance(reference, Exact) else described
+    described = "the exact posterior" if reference.is_exact else described
     noise = scorer.noise(noise_key)
     return Comparison(trials, scorer.post, described, noise, subject.take(good), notes)
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 from bayesjax.reading.errors import counted
-from bayesjax.report.comparison import Comparison
+from bayesjax.report.findings import Findings
 from bayesjax.report.markup import Rounded, Section, page, svg
 from bayesjax.report.plots import routes
 from bayesjax.report.plots.style import plain
-from bayesjax.results.approximate import SamplePosterior
+from bayesjax.results.samples import Samples
 
 MAX_MARGINALS = 6
 _COLUMNS = 3
@@ -22,7 +22,7 @@ _MEANINGS = {
 }
 
 
-def comparison_page(comparison: Comparison) -> str:
+def comparison_page(comparison: Findings) -> str:
     subject, problem = comparison.subject, comparison.hardest()
     scored, name = counted(len(comparison.reference), subject.noun), subject.labels[problem]
     hardest = f"This is the {subject.noun} with the largest errors, {plain(name)}. " * bool(name)
@@ -60,7 +60,7 @@ def _size(count: int, height: float) -> tuple[float, float]:
     return max(3.0 * min(count, _COLUMNS), 6), 0.5 + height * -(-count // _COLUMNS)
 
 
-def _marginals(comparison: Comparison, problem: int, hardest: str) -> Section:
+def _marginals(comparison: Findings, problem: int, hardest: str) -> Section:
     chosen = sorted(routes.worst_parameters(comparison, problem)[:MAX_MARGINALS])
 
     def draw(figure: Any) -> None:
@@ -78,10 +78,10 @@ def _marginals(comparison: Comparison, problem: int, hardest: str) -> Section:
 
 
 def _has_draws(post: Any) -> bool:
-    return not isinstance(post, SamplePosterior) or post.approximation.values.size > 0
+    return not isinstance(post.form, Samples) or post.form.values.size > 0
 
 
-def _joint(comparison: Comparison, problem: int) -> list[Section]:
+def _joint(comparison: Findings, problem: int) -> list[Section]:
     posteriors = comparison.posteriors.items()
     names = [name for name, post in posteriors if post.usable[problem] and _has_draws(post)]
     names = [name for name in names if name != "exact"] or names

@@ -14,7 +14,6 @@ from bayesjax.report.plots import groups, trace, update
 from bayesjax.report.plots.data import draw_check, draw_line, numeric_predictors
 from bayesjax.report.plots.style import NothingToPlot, plain
 from bayesjax.report.routes import route_name
-from bayesjax.results.convergence import ChainDiagnostics
 from bayesjax.storage.atomic import PathLike, write_text
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.summary import summary_table
@@ -118,7 +117,7 @@ def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> 
         ]
         figures, reasons = _figures(draws, 4)
         text += reasons
-    if isinstance(post.diagnostics, ChainDiagnostics) and post.approximation.values.size:
+    if "rhat" in post.method.columns and post.form.values.size:
         count = min(len(whole.parameters), trace.MAX_TERMS)
 
         def draw(figure: Any) -> None:

@@ -1,17 +1,13 @@
 """A result from arrays or from a table, seen as one row of problems with names."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from bayesjax.engine.axes import flat_take
 from bayesjax.reading.errors import listed, quoted, suggestion
-from bayesjax.results.base import Posterior
-from bayesjax.tables.groups import GroupKeys
+from bayesjax.results.posterior import Posterior
 from bayesjax.tables.result import GroupFit, TableFit
 
 
@@ -27,7 +23,7 @@ class Named:
 
     @property
     def parameters(self) -> list[str]:
-        return parameter_names(self.post, self.terms)
+        return self.post.parameter_names(self.terms)
 
     def parameter(self, term: str | int | None) -> int:
         """A parameter's position. By default the first slope's."""
@@ -61,12 +57,10 @@ def named(result: Any) -> Named:
     if isinstance(result, GroupFit):
         result = result._alone
     if isinstance(result, TableFit):
-        return Named(result.posterior, result.terms, key_label(result.keys), (len(result),), result)
+        return Named(result.posterior, result.terms, result.keys.label, (len(result),), result)
     if not isinstance(result, Posterior):
         raise TypeError(f"pass what bj.fit or bj.fit_table returned, not {type(result).__name__}")
-    post = jax.tree.map(np.asarray, result)
-    if len(post.shape) != 1:
-        post = flat_take(post, post.shape, np.arange(math.prod(post.shape)))
+    post = result.flattened()
     return Named(post, array_terms(result.k), index_label(result.shape), result.shape)
 
 
@@ -74,30 +68,8 @@ def array_terms(k: int) -> list[str]:
     return [f"coef[{j}]" for j in range(k)]
 
 
-def parameter_names(post: Any, terms: list[str]) -> list[str]:
-    return [*terms, f"({post.family.extra})"] if post.family.extra else terms
-
-
-def key_label(groups: GroupKeys) -> Callable[[int], str]:
-    return lambda i: ", ".join(str(values[int(i)].as_py()) for values in groups.keys.values())
-
-
 def index_label(shape: tuple[int, ...]) -> Callable[[int], str]:
     def label(flat: int) -> str:
         return "problem " + ", ".join(map(str, np.unravel_index(flat, shape))) if shape else ""
 
     return label
-
-
-def gather(post: Any, read: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """`read` of the coefficients' marginals, and last of sigma's or the dispersion's."""
-    found = read(post.coef)
-    if post.family.extra is None:
-        return found
-    return np.concatenate([found, read(getattr(post, post.family.extra))[..., None]], axis=-1)
-
-
-def joined(draws: Any) -> np.ndarray:
-    """`Draws` as one array, with the parameters in `gather`'s order along its last axis."""
-    extras = [extra[..., None] for extra in (draws.sigma, draws.dispersion) if extra is not None]
-    return np.concatenate([draws.coef, *extras], axis=-1)

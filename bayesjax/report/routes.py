@@ -3,41 +3,37 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from bayesjax.fitting.choices import check_method
 from bayesjax.numerics.status import StatusWarning
 from bayesjax.reading.errors import quoted, suggestion
-from bayesjax.report.named import gather
-from bayesjax.routes.base import Method
-from bayesjax.routes.exact import Exact
-from bayesjax.routes.hmc import HMC
-from bayesjax.routes.laplace import Laplace
-from bayesjax.routes.mcmc import MCMC
+from bayesjax.routes.base import Route
 from bayesjax.routes.nuts import NUTS
 from bayesjax.routes.svgd import SVGD
 from bayesjax.routes.svi import SVI
 
-ROUTES: dict[str, Method] = {
-    "exact": Exact(),
-    "mcmc": MCMC(),
-    "nuts": NUTS(),
-    "hmc": HMC(),
-    "laplace": Laplace(),
+VARIANTS: dict[str, Route] = {
     "svi_mean_field": SVI(guide="mean_field"),
     "svi_low_rank": SVI(guide="low_rank"),
     "svi_full_rank": SVI(guide="full_rank"),
-    "svgd": SVGD(),
     "svgd_textbook": SVGD(kernel="textbook"),
 }
 DEFAULT = ("exact", "nuts", "hmc", "laplace", "svi_mean_field", "svi_full_rank", "svgd")
 LONG_NUTS = NUTS(num_draws=2500, num_warmup=500, target_accept=0.9, adapt_metric=True)
 
 
-def route_name(method: Method) -> str:
-    """Its name in `ROUTES`, or else its kind with the settings that are not the defaults."""
-    for name, known in ROUTES.items():
+def named_routes() -> dict[str, Route]:
+    """Every route at its defaults, and the variants. SVI goes by the name of its guide."""
+    kinds = Route.known().items()
+    plain = {n: kind() for n, kind in kinds if all(f.default is not MISSING for f in fields(kind))}  # type: ignore[arg-type]
+    return {name: route for name, route in plain.items() if name != "svi"} | VARIANTS
+
+
+def route_name(method: Route) -> str:
+    """Its name in `named_routes`, or else its kind with the settings that are not the defaults."""
+    for name, known in named_routes().items():
         if method == known:
             return name
     values = ((field, getattr(method, field.name)) for field in fields(method))  # type: ignore[arg-type]
@@ -46,10 +42,10 @@ def route_name(method: Method) -> str:
         for field, value in values
         if value != field.default
     )
-    return f"{type(method).__name__.lower()}({', '.join(changed)})"
+    return f"{method.name}({', '.join(changed)})"
 
 
-def choose_routes(methods: Any, has_exact: bool) -> dict[str, Method]:
+def choose_routes(methods: Any, has_exact: bool) -> dict[str, Route]:
     """From None, one route, a list of routes or names, or a dict of them by label."""
     if methods is None:
         methods = [name for name in DEFAULT if has_exact or name != "exact"]
@@ -66,17 +62,17 @@ def choose_routes(methods: Any, has_exact: bool) -> dict[str, Method]:
     return routes
 
 
-def as_route(method: Any) -> Method:
+def as_route(method: Any) -> Route:
     if not isinstance(method, str):
         return check_method(method)
     name = method.lower().replace("-", "_")
     name = "svi_full_rank" if name == "svi" else name
-    if name not in ROUTES:
+    if name not in (routes := named_routes()):
         raise ValueError(
-            f"There is no route {quoted(method)}.{suggestion(name, ROUTES)} "
-            f"The routes are {', '.join(ROUTES)}."
+            f"There is no route {quoted(method)}.{suggestion(name, routes)} "
+            f"The routes are {', '.join(routes)}."
         )
-    return ROUTES[name]
+    return routes[name]
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ def quietly(fit: Callable[[], Any]) -> Any:
     """Fit and read out the means and sds, with no warning: a comparison reports the statuses."""
     with warnings.catch_warnings(action="ignore", category=StatusWarning):
         post = fit()
-    gather(post, lambda marginal: marginal.mean + marginal.sd)
+    post.gathered(lambda marginal: marginal.mean + marginal.sd)
     return post
 
 

@@ -14,7 +14,7 @@ from bayesjax.engine import kernels
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.tiles import kernel_tiles, run_tiles
 from bayesjax.numerics.arrays import Array, Shape, has_jax, namespace
-from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.status import Status, verdict
 
 MAX_RHAT = 1.01
@@ -23,28 +23,15 @@ MIN_ESS = 400
 COPIES = 16
 
 
-@struct
-class ChainDiagnostics:
-    """`rhat` and the sample sizes are `(..., parameters)`, and the rest are `(...)`."""
-
-    rhat: Array
-    ess_bulk: Array
-    ess_tail: Array
-    divergences: Array  # over all chains after warm-up, including transitions thinned away
-    accept_rate: Array
-    attempts: Array  # how many runs the problem took
-
-    def status(self) -> Array:
-        xp = namespace(self)
-        checks = {
-            Status.DIVERGED: self.divergences > 0,
-            Status.NOT_CONVERGED: (self.rhat > MAX_RHAT).any(-1) | xp.isnan(self.rhat).all(-1),
-            Status.LOW_ESS: (xp.fmin(self.ess_bulk, self.ess_tail) < MIN_ESS).any(-1),
-        }
-        return verdict(checks)
-
-    def columns(self) -> dict[str, Array]:
-        return {n: getattr(self, n) for n in ("rhat", "ess_bulk", "ess_tail", "divergences")}
+def chain_status(found: Values) -> Array:
+    """`rhat` and the sample sizes are `(..., parameters)`, and `divergences` is `(...)`."""
+    xp = namespace(found)
+    checks = {
+        Status.DIVERGED: found.divergences > 0,
+        Status.NOT_CONVERGED: (found.rhat > MAX_RHAT).any(-1) | xp.isnan(found.rhat).all(-1),
+        Status.LOW_ESS: (xp.fmin(found.ess_bulk, found.ess_tail) < MIN_ESS).any(-1),
+    }
+    return verdict(checks)
 
 
 def _scores(count: int) -> np.ndarray:

@@ -22,6 +22,7 @@ from bayesjax.numerics.arrays import (
     namespace,
 )
 from bayesjax.numerics.pytree import struct
+from bayesjax.storage.schema import saved_as
 
 
 def tail_probability(level: Any) -> Any:
@@ -69,6 +70,10 @@ class Marginal:
         tail = tail_probability(level)
         return self._quantile(tail), self._quantile(1 - tail)
 
+    def bound(self, source: Any, rows: Any) -> "Marginal":
+        """Given the posterior and the rows that it is of, if it needs them."""
+        return self
+
     def __repr__(self) -> str:
         if not has_values(self):
             return f"{type(self).__name__}({jax.tree.leaves(self)[0]}, ...)"
@@ -94,12 +99,15 @@ class Delegating(Marginal):
     def _tail(self, x: Array, upper: bool) -> Array:
         return self.marginal._tail(x, upper)
 
+    def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+        return self.marginal.interval(level)
+
 
 @struct
 class Joint(Delegating):
     """Marginals of a vector, with its covariance, which is worked out only on request."""
 
-    marginal: Marginal
+    marginal: Any
     covariance: Callable[[], Array]  # a `jax.tree_util.Partial`, so that this is a pytree
 
     @property
@@ -160,6 +168,7 @@ def inflate(value: Array, df: Array, power: float = 1) -> Array:
     return xp.where(heavy & (value > 0), xp.inf, finite)
 
 
+@saved_as("student")
 @struct
 class StudentMarginal(Marginal):
     """loc + unit * scale * t(df). `unit` depends on the design alone, so problems can share it."""
@@ -197,6 +206,14 @@ class StudentMarginal(Marginal):
             return special.t_cdf((loc - x if upper else x - loc) / (unit * scale), df)
 
         return guarded(tail, x.astype(self.loc.dtype), self.loc, self.unit, self.scale, self.df)
+
+    def log_prob(self, x: Any) -> Array:
+        def density(x: Array, loc: Array, unit: Array, scale: Array, df: Array) -> Array:
+            width = unit * scale
+            return special.t_log_pdf((x - loc) / width, df) - namespace(width).log(width)
+
+        x = as_numbers(x, "y").astype(self.loc.dtype)
+        return guarded(density, x, self.loc, self.unit, self.scale, self.df)
 
 
 @struct

@@ -11,16 +11,18 @@ from bayesjax.engine.axes import broadcast_batches
 from bayesjax.engine.elementwise import guarded
 from bayesjax.engine.keys import Seed, seeds
 from bayesjax.engine.machine import require_memory
-from bayesjax.model import beta
-from bayesjax.model.families import as_count
+from bayesjax.families.base import as_count
+from bayesjax.numerics import beta
 from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace
 from bayesjax.numerics.pytree import static, struct
 from bayesjax.numerics.special import library
 from bayesjax.numerics.status import Status, verdict, warn_flagged, worst
-from bayesjax.results.base import Batch, Count
+from bayesjax.results.batch import Batch, Count
 from bayesjax.results.marginals import Delegating, Marginal, tail_probability
+from bayesjax.storage.schema import saved_as
 
 
+@saved_as("beta")
 @struct
 class BetaMarginal(Marginal):
     """Equally likely Betas along a last axis: one for a stated prior, several for a learnt one."""
@@ -63,6 +65,7 @@ def screen_counts(successes: Array, trials: Array) -> tuple[Array, Array, Array]
     return xp.where(sound, successes, 0), xp.where(sound, trials, 0), verdict(checks)
 
 
+@saved_as("proportions", prior="own_prior")
 @struct
 class BetaPosterior(Batch, Delegating):
     """Beta(a + successes, b + failures) for each problem, with a marginal's methods."""

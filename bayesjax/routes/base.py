@@ -1,53 +1,287 @@
-"""What a route is given, and what it must do."""
+"""What a route is given, and how any that works on a whitened log density is run."""
 
+import math
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.engine import devices
+from bayesjax.engine.axes import flat_take, lift, put, spread
 from bayesjax.engine.keys import Seed
-from bayesjax.model.families import Family
-from bayesjax.model.priors import Prior
-from bayesjax.numerics.arrays import Shape
-from bayesjax.reduce.factor import Factor
+from bayesjax.engine.machine import require_memory
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.progress import portion
+from bayesjax.engine.ragged import assemble
+from bayesjax.engine.tiles import loop_tile, piece_size, slices
+from bayesjax.families.base import Family
+from bayesjax.model.pooling_checks import pooling_status
+from bayesjax.model.regression import blocks_of
+from bayesjax.model.start import start_regression
+from bayesjax.model.target import Affine, Start, Target
+from bayesjax.model.traced import one_matrix_at_a_time
+from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace, on_host
+from bayesjax.numerics.blocks import Values, total_size, unconstrained
+from bayesjax.numerics.plugins import Plugin
+from bayesjax.numerics.points import normal_points
+from bayesjax.numerics.pytree import replace, settings, struct
+from bayesjax.numerics.status import is_usable, verdict, worst
+from bayesjax.priors.base import Prior
+from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rows import Rows
+from bayesjax.results.normal import NORMAL_POINTS, Normal
+from bayesjax.results.posterior import Posterior
+from bayesjax.results.samples import Samples
+from bayesjax.routes import importance
+from bayesjax.storage.checkpoint import remembered
+from bayesjax.storage.schema import saved_as
+
+GRADIENT_OVERHEAD = 256  # what one costs whatever its size, in values read
+# Finding a mode holds about this many copies of a problem's rows, for its curvature.
+SEARCH_COPIES = 12
+SEARCH_STEPS = 100  # of Newton's method, over all of a problem's searches
 
 
 @dataclass(frozen=True)
 class Problems:
-    """A batch of regressions. Gaussian ones arrive as factors, and the rest as rows."""
+    """A batch of regressions."""
 
-    data: Factor | Rows
-    prior: Prior
+    data: Any  # a `Factor` if the family reduces, and otherwise `Rows`
+    prior: Any
     family: Family
     uses: frozenset[str]
-    seed: Seed | None
+    seed: Any
     batch: Shape
     dtype: np.dtype
     terms: tuple[str, ...] | None = None
     rows: Rows | None = None  # those that a dense batch of factors came from
 
 
-class Method:
-    """Frozen settings for one route."""
+@saved_as("outcome")
+@struct
+class Outcome:
+    form: Any
+    checks: Values
+    status: Array
 
-    random: ClassVar[bool] = True
+    @staticmethod
+    def judged(form: Any, checks: Values, status: Array) -> "Outcome":
+        """For one problem, whose checks are blanked if it has no answer."""
+
+        def blank(value: Array) -> Array:
+            return jnp.where(is_usable(status), value, False if value.dtype == bool else jnp.nan)
+
+        return Outcome(form, jax.tree.map(blank, checks), status)
+
+
+def require_whole(name: str, value: Any, least: int) -> None:
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+class Route(Plugin, make=settings):
+    """Frozen settings for one way to a posterior; see docs/extending.md.
+
+    A route that gives a Normal defines `normal`, and importance sampling then checks it. Any other
+    defines `run`, or if it needs no log density `fit`.
+    """
+
+    is_exact: ClassVar[bool] = False
+    gives_normal: ClassVar[bool] = True
     # Whether the answer itself is random, and not only its check.
     needs_key: ClassVar[bool] = True
+    # The diagnostics that a table's summary shows.
+    columns: ClassVar[tuple[str, ...]] = ("pareto_k", "mean_error", "sd_ratio")
+
+    def normal(self, target: Target, key: jax.Array) -> tuple[Array, Array]:
+        """The m and B of `m + noise @ B`, for one problem's nearly standard Normal `target`."""
+        raise NotImplementedError(f"{type(self).__name__} must define normal(target, key)")
+
+    def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
+        """Approximate each problem. `shared` goes to `Target.given`."""
+        work = importance.values_held(start.target)
+        return self._map(_checked_normal, start, seed, shared=(self, shared), work=work)
 
     def check(self, family: Family, prior: Prior) -> None:
         """Raise if this route cannot fit the model."""
 
-    def check_memory(self, count: int, size: int, dtype: np.dtype) -> None:
-        """Raise if the results for `count` problems of `size` parameters cannot fit."""
+    def values_held(self, size: int) -> tuple[int, int]:
+        """The values that one problem of `size` parameters needs while it runs, and afterwards."""
+        return 4 * size**2, 4 * size**2
 
-    def fit(self, problems: Problems) -> Any:
-        raise NotImplementedError
+    def gradients(self, size: int) -> int:
+        """About how often the log density of one problem of `size` parameters is evaluated."""
+        return importance.DRAWS + SEARCH_STEPS * size
 
-    def update(self, post: Any, rows: Rows, batch: Shape, discount: Any, dtype: np.dtype) -> Any:
-        """Take an approximation as the prior for more rows."""
-        post.require_updatable()
+    def check_memory(self, count: int, size: int, curved: bool, dtype: np.dtype) -> None:
+        running, kept = self.values_held(size)
+        kept += NORMAL_POINTS * size * (curved and self.gives_normal)
+        remedy = "fit fewer problems at a time, or with a sampler thin by keep= (0 for summaries)"
+        require_memory((count * kept + running) * dtype.itemsize, f"{count:,} posteriors", remedy)
 
-    def retry(self, post: Any, rows: Rows, batch: Shape) -> Any:
+    def _map(
+        self, fn: Callable[..., Any], start: Start, *args: Any, shared: tuple, **options: Any
+    ) -> Any:
+        """Call `fn(start, *args, *shared)` on each problem, in tiles that depend on shape alone."""
+        target = start.target
+        options.setdefault("tile", loop_tile(target.cost))
+        options.setdefault("work", self.values_held(target.size)[0])
+        options.setdefault("label", type(self).__name__)
+        dtype = target.dtype
+        batch = start.status.shape
+        fn = one_matrix_at_a_time(fn) if target.calls_lapack else fn
+        return map_problems(fn, batch, start, *args, shared=shared, dtype=dtype, **options)
+
+    def solve(
+        self,
+        prepare: Callable[..., Start],
+        inputs: tuple,
+        seed: Seed,
+        batch: Shape,
+        dtype: np.dtype,
+        size: int,
+        shared: Any = None,
+    ) -> tuple[Outcome, Any]:
+        """Run the route on `prepare(*inputs, seed, like, shared)`; also give the summaries."""
+        cost = sum(math.prod(a.shape[len(batch) :]) for a in jax.tree.leaves(inputs))
+
+        def some(inputs: tuple, seed: Seed, batch: Shape) -> tuple[Outcome, Any]:
+            common = (np.zeros((), dtype), shared)
+            start = map_problems(
+                prepare,
+                batch,
+                *inputs,
+                seed,
+                shared=common,
+                dtype=dtype,
+                tile=loop_tile(cost),
+                work=SEARCH_COPIES * cost,
+            )
+            found = self.run(start, seed, batch, shared)
+            if start.target.is_curved and isinstance(found.form, Normal):
+                options: dict = {"work": NORMAL_POINTS * size, "label": None}
+                found = self._map(_as_points, start, found, shared=(shared,), **options)
+            return found, start.summary
+
+        if is_traced(inputs, seed, shared) or devices.batch_sharding(inputs, len(batch)):
+            return some(inputs, seed, batch)
+        count, give_jax = math.prod(batch), has_jax(inputs, shared)
+        inputs, shared = jax.tree.map(np.asarray, (inputs, shared))
+        work = self.gradients(size) * (cost + size**2 + GRADIENT_OVERHEAD)
+        chunk = piece_size(2 * cost + self.values_held(size)[0], work)
+
+        def piece(index: np.ndarray) -> tuple[Outcome, Any]:
+            own = flat_take((inputs, seed), batch, index)
+            if not (devices.on_accelerator() and count):
+                return some(*own, index.shape)
+            # The draws are checked and thinned where they were made, and only then fetched.
+            with on_host():
+                (placed, seeds), length = devices.place(own, len(index))
+                found = some(placed, seeds, (length,))
+            return jax.tree.map(lambda a: np.asarray(a)[: len(index)], found)
+
+        def chunks() -> Iterator[tuple[np.ndarray, Any]]:
+            for part in slices(count, chunk) or [slice(0, 0)]:
+                index = np.arange(part.start, part.stop)
+                with portion(part.start, len(index), count):
+                    found = remembered(part, partial(piece, index))
+                yield index, found
+
+        whole = next(chunks())[1] if count <= chunk else assemble(count, chunks())
+        whole = jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), whole)
+        return jax.tree.map(jnp.asarray, whole) if give_jax else whole
+
+    def fit(self, problems: Problems) -> Posterior:
+        data, family, batch, dtype = problems.data, problems.family, problems.batch, problems.dtype
+        k, inputs = (data.x if family.reduces else data.X).shape[-1], (data, problems.prior, family)
+        blocks = blocks_of(family, problems.prior, k)
+        found, summary = self.solve(_start, inputs, problems.seed, batch, dtype, total_size(blocks))
+        status = found.status
+        if problems.prior.is_population:
+            mean, own = found.form.mean, (np.asarray(isinstance(found.form, Normal)),)
+            status = worst(
+                status, map_problems(_pooling, batch, *inputs, mean, shared=own, dtype=dtype)
+            )
+        prior, seed = spread((problems.prior, problems.seed), batch, namespace(found))
+        layout = tuple(block for block in blocks if block.reported)
+        return Posterior(
+            status,
+            found.form,
+            found.checks,
+            self,
+            layout,
+            family,
+            problems.uses,
+            summary,
+            prior,
+            seed=seed,
+        )
+
+    def update(
+        self, post: Posterior, rows: Rows, own: Shape, discount: Any, dtype: np.dtype
+    ) -> Any:
+        raise self.not_updatable()
+
+    def not_updatable(self) -> ValueError:
+        return ValueError(
+            f"This fit by {type(self).__name__} is an approximation that cannot take more rows. "
+            "Fit all the rows again; only an Exact fit can be updated, or on arrays a Laplace one "
+            "under a prior with no bounds and no blocks of its own."
+        )
+
+    def recalled(self, earlier: Any, post: Posterior) -> Array:
+        """The status that `post` deserves, given an earlier form for the same problems."""
+        return post.status
+
+    def retry(self, post: Posterior, rows: Rows, own: Shape) -> Posterior:
         """Make any attempts that a traced fit could not."""
-        return post
+        if is_traced(post, rows):
+            raise ValueError("retry picks out the flagged problems, so call it outside jit")
+        if np.broadcast_shapes(own, post.shape) != post.shape:
+            raise ValueError(f"the rows have batch shape {own}, but the fit has {post.shape}")
+        where = np.flatnonzero(np.asarray(post.usable & ~post.ok))
+        if len(where) == 0:
+            return post
+        inputs: tuple = (lift(rows, own, post.shape), post.own_prior, post.seed)
+        data, prior, seed = flat_take(inputs, post.shape, where)
+        if post.family.reduces:
+            data = reduce_rows(data, where.shape, post.dtype)
+        again = self.fit(
+            Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
+        )
+        earlier = flat_take(post.form, post.shape, where)
+        again = replace(again, status=worst(again.status, self.recalled(earlier, again)))
+        mended = put(replace(post, learnt=None), post.shape, where, again)
+        return replace(mended, learnt=post.learnt)
+
+
+def _pooling(data: Any, prior: Any, family: Family, mean: Array, is_normal: Array) -> Array:
+    k = len(mean) - total_size(family.blocks)
+    own = jnp.where(is_normal, mean[k:], unconstrained(family.blocks, mean[k:]))
+    return pooling_status(data, prior, family, mean.at[k:].set(own))
+
+
+def _start(data: Any, prior: Any, family: Any, seed: Seed, like: Array, shared: None) -> Start:
+    return start_regression(data, prior, family, like)
+
+
+def _checked_normal(start: Start, seed: Seed, route: Route, shared: Any) -> Outcome:
+    target = start.target.given(shared)
+    fitted = Affine(*map(jnp.asarray, route.normal(target, seed.fold(1).key()), [target.dtype] * 2))
+    found, failed, _ = importance.check_normal(start, target, fitted, seed)
+    frame, status = target.frame.after(fitted), worst(start.status, verdict(failed))
+    return Outcome.judged(Normal(frame.base, frame.basis), found, status)
+
+
+def _as_points(start: Start, found: Outcome, shared: Any) -> Outcome:
+    """A Normal in the unconstrained parameters, as points on the scales that are reported."""
+    target, normal = start.target.given(shared), found.form
+    points = normal_points(NORMAL_POINTS, target.size).astype(target.dtype) @ normal.basis
+    z = (points + (normal.mean - target.frame.base)[None]) @ target.frame.inverse_basis()
+    values = jnp.where(is_usable(found.status), jax.vmap(target.report)(z), jnp.nan)
+    return replace(found, form=Samples.of(values[None]))

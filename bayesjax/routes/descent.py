@@ -1,24 +1,24 @@
 """The Optax settings and start that the two optimising routes share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 import optax
 
-from bayesjax.routes.approximate import Approximate, require_whole
+from bayesjax.routes.base import Route, require_whole
 from bayesjax.storage.records import UNSAVED
 
 
-@dataclass(frozen=True, kw_only=True)
-class Descent(Approximate):
+class Descent(Route, listed=False):
     """`optimizer` is any Optax transformation, and works in the whitened space.
 
     The start is the Laplace approximation, moved by `init_shift` of its sds in every parameter and
     with its sds multiplied by `init_scale`.
     """
 
-    num_steps: int
+    _: KW_ONLY
+    num_steps: int = 100
     optimizer: Any = None
     init_shift: float = 0.0
     init_scale: float = 1.0

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpyro.distributions as dist
 
 from bayesjax.model.target import Affine, Target
 from bayesjax.numerics.arrays import Array
@@ -11,9 +12,29 @@ from bayesjax.numerics.linalg import cholesky
 Params = dict[str, Array]
 
 
+class MirroredNormal(dist.Distribution):
+    """A Normal whose draws come from the noise that it is given, which is in mirrored pairs."""
+
+    support = dist.constraints.real_vector
+    has_rsample = True
+
+    def __init__(self, noise: Array, loc: Array, basis: Array, log_det: Array) -> None:
+        self.loc, self.basis, self.log_det, self.noise = loc, basis, log_det, noise
+        super().__init__(noise.shape[:1], loc.shape, validate_args=False)
+
+    def sample(self, key: Any, sample_shape: Any = ()) -> Array:
+        return self.loc[None] + self.noise @ self.basis
+
+
+@dist.kl_divergence.register(MirroredNormal, dist.Independent)
+def _from_standard_normal(q: MirroredNormal, _: Any) -> Array:
+    squares = jnp.sum(q.loc**2) + jnp.sum(q.basis**2) - len(q.loc)
+    return jnp.full(q.batch_shape, squares / 2 - q.log_det)
+
+
 class FullRank:
     def __init__(self, target: Target, rank: int | None) -> None:
-        self.size, self.dtype = target.size, target.log_constant.dtype
+        self.size, self.dtype = target.size, target.dtype
         self.noise_size = self.size
 
     def initial(self) -> Params:

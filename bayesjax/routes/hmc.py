@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from bayesjax.engine.keys import Seed, to_normal
 from bayesjax.model.target import Affine, Start, Target
-from bayesjax.numerics.arrays import Array, cast
+from bayesjax.numerics.arrays import Array, Scalar, cast
 from bayesjax.numerics.linalg import cholesky, invert_upper
-from bayesjax.numerics.pytree import replace, settings, struct
-from bayesjax.routes.approximate import require_whole
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.routes.base import require_whole
 from bayesjax.routes.sampler import (
     Attempt,
     ChainShape,
@@ -54,7 +55,12 @@ class Chains:
 
 @jax.named_call
 def transition(
-    target: Target, chains: Chains, momentum: Array, noise: Array, step_size: Array, steps: Array
+    target: Target,
+    chains: Chains,
+    momentum: Float[Array, "chains d"],
+    noise: Float[Array, "2 chains"],
+    step_size: Scalar,
+    steps: Array,
 ) -> tuple[Chains, Array, Array]:
     """Move each chain once, given uniform `noise`; also give the acceptance and divergences."""
     step = (step_size * (1 + JITTER * (2 * noise[0] - 1)))[:, None]
@@ -102,7 +108,7 @@ def sample(start: Start, seed: Seed, chain_shape: ChainShape, effort: Effort, sh
     if chain_shape.single:  # only the frame needs more digits, so it is put back at the end
         target = cast(replace(whole, frame=Affine.identity(whole.size, jnp.float32)), jnp.float32)
         effort = cast(effort, jnp.float32)
-    dtype, shape = target.log_constant.dtype, (chain_shape.draws, chain_shape.chains)
+    dtype, shape = target.dtype, (chain_shape.draws, chain_shape.chains)
     longest = jnp.log(effort.duration / effort.steps).astype(dtype)
 
     def stretch(number: Array, state: tuple) -> tuple:
@@ -146,7 +152,7 @@ def sample(start: Start, seed: Seed, chain_shape: ChainShape, effort: Effort, sh
     )
     if chain_shape.single:
         frame, draws, rate = cast((target.frame, draws, rate), whole.log_constant.dtype)
-        target = replace(whole, frame=whole.frame.after(frame))
+        target = whole.moved(frame, 0)
     return finish(start, target, draws, diverged, rate)
 
 
@@ -172,7 +178,6 @@ def hmc_attempt(
     )
 
 
-@settings
 class HMC(Sampler):
     """HMC in the whitened space, with `num_steps` leapfrog steps of jittered length.
 
@@ -191,7 +196,7 @@ class HMC(Sampler):
         require_whole("num_steps", 1 if self.num_steps is None else self.num_steps, 1)
         require_probability("target_accept", self.target_accept)
 
-    def attempts(self, size: int) -> Sequence[Attempt]:
+    def attempts(self, size: int, whitened: bool = True) -> Sequence[Attempt]:
         steps, windows = self.num_steps or default_steps(size), 3 * self.adapt_metric
         return [
             hmc_attempt(self.chain_shape, self.num_warmup, windows, steps, 1, self.target_accept)

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
 
 from bayesjax.engine.keys import Seed
-from bayesjax.model.target import Affine, Target
+from bayesjax.model.target import Affine, Start, Target
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.status import Status
 
 DRAWS = 1024
 BLOCK = 128  # evaluated at a time
@@ -57,19 +59,16 @@ class Reference:
         return jnp.stack([mass, self.change**2 @ passed])
 
 
-@struct
-class Accuracy:
-    """`mean_error` (in corrected sds) and `sd_ratio` are `(..., parameters)`."""
+def accuracy(truth: Reference, mean: Array, sd: Array) -> Values:
+    """`mean_error`, in corrected sds, and `sd_ratio` are by parameter."""
+    errors = {"mean_error": (mean - truth.mean) / truth.sd, "sd_ratio": sd / truth.sd}
+    return Values(errors, effective_draws=truth.effective_draws)
 
-    mean_error: Array
-    sd_ratio: Array
-    effective_draws: Array
 
-    def poor(self, leniency: Array) -> Array:
-        close = (jnp.abs(self.mean_error) < MAX_MEAN_ERROR * leniency) & (
-            jnp.abs(self.sd_ratio - 1) < MAX_SD_ERROR * leniency
-        )
-        return ~(close.all() & (self.effective_draws >= MIN_EFFECTIVE_DRAWS))
+def is_poor(found: Values, leniency: Array) -> Array:
+    close = jnp.abs(found.mean_error) < MAX_MEAN_ERROR * leniency
+    close &= jnp.abs(found.sd_ratio - 1) < MAX_SD_ERROR * leniency
+    return ~(close.all() & (found.effective_draws >= MIN_EFFECTIVE_DRAWS))
 
 
 def values_held(target: Target) -> int:
@@ -91,10 +90,6 @@ def log_densities(target: Target, z: Array) -> Array:
     return jnp.where(jnp.isnan(values), -jnp.inf, values)
 
 
-def effective_share(log_ratios: Array) -> Array:
-    return 1 / jnp.sum(jax.nn.softmax(log_ratios) ** 2) / len(log_ratios)
-
-
 def pareto_k(log_ratios: Array) -> Array:
     """The shape of the ratios' upper tail, by Zhang and Stephens's estimate as used in PSIS."""
     count = math.ceil(min(len(log_ratios) / 5, 3 * len(log_ratios) ** 0.5))
@@ -108,10 +103,6 @@ def pareto_k(log_ratios: Array) -> Array:
     profile = count * (jnp.log(-rates / shapes) - shapes - 1)
     rate = jax.nn.softmax(jnp.nan_to_num(profile, nan=-jnp.inf)) @ rates
     return (count * jnp.log1p(-rate * excess).mean() + 5) / (count + 10)
-
-
-def heavy_ratios(log_ratios: Array, k_hat: Array) -> Array:
-    return ~(k_hat <= MAX_PARETO_K) & ~(effective_share(log_ratios) >= PARETO_K_EFFICIENCY)
 
 
 def reference(target: Target, proposal: Affine, seed: Seed) -> tuple[Reference, Array]:
@@ -145,12 +136,6 @@ def reference(target: Target, proposal: Affine, seed: Seed) -> tuple[Reference, 
     return found, (log_target - log_normal)[:half]
 
 
-def normal_log_ratios(target: Target, normal: Affine, seed: Seed) -> Array:
-    """As from `reference`: they leave out the basis's determinant and the target's constant."""
-    z = mirrored_normal(seed, 1, DRAWS // 2, target.size, normal.base.dtype)
-    return log_densities(target, jax.vmap(normal)(z)) - _log_normal(z)
-
-
 def poor_ends(truth: Reference, mean: Array, sd: Array, target: Target) -> Array:
     """Whether a Normal's intervals end in the wrong place, as they do under heavy tails."""
     (near, _), (far, variance) = (
@@ -163,5 +148,26 @@ def poor_ends(truth: Reference, mean: Array, sd: Array, target: Target) -> Array
     return ~jnp.all(close & (most < MAX_FAR_MASS * target.leniency()))
 
 
-def accuracy(truth: Reference, mean: Array, sd: Array) -> Accuracy:
-    return Accuracy((mean - truth.mean) / truth.sd, sd / truth.sd, truth.effective_draws)
+def check_normal(
+    start: Start, target: Target, fitted: Affine, seed: Seed, around: Affine | None = None
+) -> tuple[Values, dict[Status, Array], Array]:
+    """Judge the Normal `fitted(noise)`, by draws `around` another if its own do not reach.
+
+    Give the diagnostics, the checks, and its draws' log ratios without the constant terms.
+    """
+    target, fitted = jax.lax.stop_gradient((target, fitted))
+    truth, log_ratios = reference(target, around or fitted, seed)
+    if around is not None:
+        z = mirrored_normal(seed, 1, DRAWS // 2, target.size, target.dtype)
+        log_ratios = log_densities(target, jax.vmap(fitted)(z)) - _log_normal(z)
+    frame = target.frame.after(fitted)
+    mean, sd = frame.base, jnp.linalg.norm(frame.basis, axis=0)
+    found = accuracy(truth, mean, sd) | {"pareto_k": pareto_k(log_ratios)}
+    share = 1 / jnp.sum(jax.nn.softmax(log_ratios) ** 2) / len(log_ratios)
+    heavy = ~(found.pareto_k <= MAX_PARETO_K) & ~(share >= PARETO_K_EFFICIENCY)
+    poor = is_poor(found, target.leniency()) | poor_ends(truth, mean, sd, target) | heavy
+    failed = {
+        Status.SEVERAL_MODES: start.several_modes,
+        Status.POOR_APPROXIMATION: poor | ~start.at_mode,
+    }
+    return found, failed, log_ratios

@@ -10,9 +10,8 @@ from numpyro.infer.hmc import hmc
 from bayesjax.engine.keys import Seed
 from bayesjax.model.target import Start
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.pytree import settings
 from bayesjax.numerics.status import is_usable
-from bayesjax.routes.approximate import require_whole
+from bayesjax.routes.base import require_whole
 from bayesjax.routes.sampler import (
     Attempt,
     Run,
@@ -25,7 +24,6 @@ from bayesjax.routes.sampler import (
 TRANSITION_COST = 16  # in gradients: a tree of depth 3 or 4, and the wait for a tile's deepest
 
 
-@settings
 class NUTS(Sampler):
     """NumPyro's NUTS, vmapped over problems and chains.
 
@@ -47,14 +45,14 @@ class NUTS(Sampler):
         require_whole("thin", self.thin, 1)
         require_probability("target_accept", self.target_accept)
 
-    def attempts(self, size: int) -> Sequence[Attempt]:
+    def attempts(self, size: int, whitened: bool = True) -> Sequence[Attempt]:
         transitions = self.num_warmup + self.thin * self.num_draws
         return [Attempt(sample, self, transitions * TRANSITION_COST)]
 
 
 def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
     target = start.target.given(shared)
-    dtype, warmup = target.log_constant.dtype, method.num_warmup
+    dtype, warmup = target.dtype, method.num_warmup
     # A problem with no posterior gets a standard Normal, so that its tile does not wait for it.
     usable = is_usable(start.status)
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jax
@@ -15,13 +15,14 @@ from bayesjax.engine.keys import Seed
 from bayesjax.engine.ragged import assemble
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace
+from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.pytree import replace, settings, struct
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
-from bayesjax.results.approximate import ApproximatePosterior
-from bayesjax.results.approximations import Samples
-from bayesjax.results.convergence import MIN_ESS, ChainDiagnostics, measure
+from bayesjax.results.convergence import MIN_ESS, chain_status, measure
 from bayesjax.results.empirical import LEVELS
-from bayesjax.routes.approximate import Approximate, Outcome, require_whole
+from bayesjax.results.posterior import Posterior
+from bayesjax.results.samples import Samples
+from bayesjax.routes.base import Outcome, Route, require_whole
 
 # Chains start this much wider than the Laplace approximation, so that R-hat can see disagreement.
 OVERDISPERSION = 1.3
@@ -69,7 +70,7 @@ def require_probability(name: str, value: float) -> None:
 
 def starting_points(target: Target, seed: Seed, count: int) -> Array:
     """Random points, each drawn towards the centre until its log density is within reason."""
-    dtype, size = target.log_constant.dtype, target.size
+    dtype, size = target.dtype, target.size
     floor = target.log_density(jnp.zeros(size, dtype)) - 10 - 2 * size
 
     def settle(z: Array) -> Array:
@@ -114,10 +115,12 @@ def finish(start: Start, target: Target, z: Array, diverged: Array, accept_rate:
     return Run(samples, diverged.sum(dtype=jnp.int32), accept_rate, status)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sampler(Approximate):
+class Sampler(Route, listed=False):
     """`num_draws` is for each chain. `keep` thins them afterwards; 0 keeps summaries only."""
 
+    gives_normal = False
+    columns = ("rhat", "ess_bulk", "ess_tail", "divergences")
+    _: KW_ONLY
     num_chains: int = 4
     num_draws: int = 1000
     keep: int | None = None
@@ -134,7 +137,7 @@ class Sampler(Approximate):
     def chain_shape(self) -> ChainShape:
         return ChainShape(self.num_chains, self.num_draws)
 
-    def attempts(self, size: int) -> Sequence[Attempt]:
+    def attempts(self, size: int, whitened: bool = True) -> Sequence[Attempt]:
         """What to try, in order, on a problem of `size` parameters until it passes its checks."""
         raise NotImplementedError
 
@@ -147,8 +150,8 @@ class Sampler(Approximate):
         first = self.attempts(size)[0]
         return self.num_chains * first.gradients
 
-    def recalled(self, earlier: Samples, post: ApproximatePosterior) -> Array:
-        return _forgetting(_span(earlier, SEEN_SHARE), post.approximation)
+    def recalled(self, earlier: Samples, post: Posterior) -> Array:
+        return _forgetting(_span(earlier, SEEN_SHARE), post.form)
 
     def _sample(
         self, attempt: Attempt, start: Start, seed: Seed, shared: Any, **options: Any
@@ -179,16 +182,16 @@ class Sampler(Approximate):
         options |= {} if attempt.tile is None else {"tile": attempt.tile}
         run = self._sample(attempt, start, seed.fold(number), shared, **options)
         xp, batch = namespace(run), start.status.shape
-        diagnostics = ChainDiagnostics(
-            *measure(run.samples.values, batch),
+        diagnostics = Values(
+            zip(("rhat", "ess_bulk", "ess_tail"), measure(run.samples.values, batch), strict=True),
             divergences=xp.where(is_usable(start.status), run.divergences, 0),
             accept_rate=run.accept_rate,
             attempts=xp.full(batch, number, np.int32),
         )
-        return Outcome(run.samples, diagnostics, worst(run.status, diagnostics.status()))
+        return Outcome(run.samples, diagnostics, worst(run.status, chain_status(diagnostics)))
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
-        first, *later = self.attempts(start.target.size)
+        first, *later = self.attempts(start.target.size, not start.target.has_own_scales)
         found = self._attempt(first, 1, start, seed, shared)
         failed = np.arange(math.prod(batch))
         seen = np.full((2, len(failed), 1), np.nan)
@@ -197,11 +200,11 @@ class Sampler(Approximate):
             failed, seen = failed[fails[failed]], seen[:, fails[failed]]
             if len(failed) == 0:
                 break
-            low, high = _span(flat_take(found.approximation, batch, failed), SEEN_SHARE)
+            low, high = _span(flat_take(found.form, batch, failed), SEEN_SHARE)
             seen = np.stack([np.fmin(seen[0], low), np.fmax(seen[1], high)])
             again = self._attempt(attempt, number, *flat_take((start, seed), batch, failed), shared)
-            status = worst(again.status, _forgetting(seen, again.approximation))
+            status = worst(again.status, _forgetting(seen, again.form))
             found = put(found, batch, failed, replace(again, status=status), in_place=True)
-        samples = found.approximation
+        samples = found.form
         samples = samples if self.keep is None else samples.thinned(self.keep)
-        return Outcome(samples, found.diagnostics, worst(start.status, found.status))
+        return Outcome(samples, found.checks, worst(start.status, found.status))

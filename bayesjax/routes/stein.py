@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Float
 
 from bayesjax.numerics.arrays import Array
 
@@ -69,7 +70,9 @@ def svgd_kernel(particles: Array, kernel: str = "default") -> tuple[Array, Array
 
 
 @full_precision
-def svgd_direction(particles: Array, scores: Array, kernel: str = "default") -> Array:
+def svgd_direction(
+    particles: Float[Array, "m d"], scores: Float[Array, "m d"], kernel: str = "default"
+) -> Float[Array, "m d"]:
     """phi at each particle, from the log density's gradients there."""
     matrix, repulsion = svgd_kernel(particles, kernel)
     return (matrix @ scores + repulsion) / len(particles)

@@ -10,15 +10,14 @@ from bayesjax.engine.tiles import loop_tile
 from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, Shape
 from bayesjax.numerics.linalg import cholesky
-from bayesjax.numerics.pytree import replace, settings, struct
+from bayesjax.numerics.points import even_cloud
+from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
-from bayesjax.results.approximations import Samples
+from bayesjax.results.samples import Samples
 from bayesjax.routes import importance, stein, walk
-from bayesjax.routes.approximate import Outcome, require_whole
+from bayesjax.routes.base import Outcome, require_whole
 from bayesjax.routes.descent import Descent
 from bayesjax.routes.hmc import default_steps
-from bayesjax.routes.importance import Accuracy
-from bayesjax.routes.particle_start import even_cloud
 
 # Identical particles could never part, so they start at least this many sds apart.
 MIN_INIT_SCALE = 1e-2
@@ -29,17 +28,6 @@ MIN_SPREAD = 0.8
 MAX_SHARE_ERROR = 0.2
 
 
-@struct
-class ParticleDiagnostics(Accuracy):
-    ksd: Array  # the kernel Stein discrepancy, in the whitened space
-    spread: Array  # the mean of -(z - mean) * grad log p: 1 for the posterior, less if collapsed
-    converged: Array
-
-    def columns(self) -> dict[str, Array]:
-        return {n: getattr(self, n) for n in ("ksd", "converged", "mean_error", "sd_ratio")}
-
-
-@settings
 class SVGD(Descent):
     """Stein variational gradient descent with `num_particles`: 128, or 4 for each parameter.
 
@@ -49,6 +37,8 @@ class SVGD(Descent):
     `poor_approximation` where they are off. The default kernel's quantiles come from that walk.
     """
 
+    gives_normal = False
+    columns = ("ksd", "converged", "mean_error", "sd_ratio")
     num_particles: int | None = None
     kernel: str = "default"
     num_steps: int = 100
@@ -85,7 +75,7 @@ def _misweighs_a_mode(start: Start, z: Array) -> Array:
 
 def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     target = start.target.given(shared)
-    size, dtype = target.size, target.log_constant.dtype
+    size, dtype = target.size, target.dtype
     count, optimizer = method.particles(size), method.chosen_optimizer()
     # An even spread, reflected at random so that each problem has particles of its own.
     cloud = even_cloud(count, size).astype(dtype)
@@ -107,17 +97,16 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     walked = walk.walk(target, around, z, seed)
     found = importance.accuracy(truth, target.frame(mean), (centred @ target.frame.basis).std(0))
     direction = stein.svgd_direction(z, scores, method.kernel)
-    diagnostics = ParticleDiagnostics(
-        **vars(found),
-        ksd=stein.stein_discrepancy(z, scores),
-        spread=-jnp.mean(centred * scores),
-        converged=jnp.sqrt(jnp.mean(direction**2)) < MAX_DIRECTION,
-    )
+    diagnostics = found | {
+        "ksd": stein.stein_discrepancy(z, scores),
+        "spread": -jnp.mean(centred * scores),  # 1 for the posterior, and less if collapsed
+        "converged": jnp.sqrt(jnp.mean(direction**2)) < MAX_DIRECTION,
+    }
     checks = {
         Status.COLLAPSED: diagnostics.spread < MIN_SPREAD,
         Status.NOT_CONVERGED: ~diagnostics.converged,
         Status.SEVERAL_MODES: _misweighs_a_mode(start, z),
-        Status.POOR_APPROXIMATION: found.poor(target.leniency())
+        Status.POOR_APPROXIMATION: importance.is_poor(found, target.leniency())
         | walk.disagrees(target, z, walked),
     }
     status = worst(start.status, verdict(checks))

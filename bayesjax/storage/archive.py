@@ -1,9 +1,9 @@
 """The saved file: an uncompressed ZIP of one JSON document and its arrays."""
 
 import json
+import re
 import zipfile
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,12 @@ import numpy as np
 
 from bayesjax.numerics.arrays import is_traced
 from bayesjax.storage.atomic import PathLike, replacing
-from bayesjax.storage.records import decode, encode
+from bayesjax.storage.format1 import migrated
+from bayesjax.storage.records import LoadError, built, decode, encode
+from bayesjax.storage.schema import VERSION, Record
 
-FORMAT, VERSION = "bayesjax", 2
+FORMAT = "bayesjax"
 DOCUMENT = "fit.json"
-
-
-class LoadError(ValueError):
-    """The file is not a saved fit, is damaged, or comes from a later release."""
 
 
 def write_array(array: Any, stream: Any) -> None:
@@ -51,8 +49,11 @@ def save(result: Any, path: PathLike) -> None:
         raise ValueError("save writes a file, so call it outside jit")
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
 
-        def store(array: Any) -> str:
-            name = f"{len(archive.filelist)}.{'npy' if isinstance(array, np.ndarray) else 'arrow'}"
+        def store(array: Any, where: str) -> str:
+            # A path may hold a user's text, so it is made safe to unpack, and numbered.
+            stem = re.sub(r"[^\w]+", ".", where, flags=re.ASCII)[:200]
+            suffix = "npy" if isinstance(array, np.ndarray) else "arrow"
+            name = f"{len(archive.filelist)}{stem}.{suffix}"
             with archive.open(name, "w", force_zip64=True) as stream:
                 write_array(array, stream)
             return name
@@ -61,19 +62,16 @@ def save(result: Any, path: PathLike) -> None:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document, allow_nan=False))
 
 
-def load(path: PathLike, *, functions: Mapping[str, Callable[..., Any]] | None = None) -> Any:
-    """Open what a result's `save` wrote. Its arrays come back as NumPy's, and no code is run.
+def load(path: PathLike, on_kind: Callable[[str], object] = str) -> Any:
+    """`on_kind` hears the kind of each record before it is built, so that it can import a class."""
 
-    `functions` are the caller's own that a table's formula uses. A file that is damaged, or from a
-    later release, raises `LoadError`.
+    def make(record: Record) -> Any:
+        on_kind(record.kind)
+        return built(record)
 
-    >>> bj.fit([[1, 0], [1, 1], [1, 2]], [1, 2, 4]).save("line.bjx")
-    >>> load("line.bjx").coef.mean.round(4)
-    array([0.8333, 1.5   ])
-    """
     with Path(path).expanduser().open("rb") as file:
         try:
-            result = _read(zipfile.ZipFile(file), path)
+            return _made(_read(zipfile.ZipFile(file), path), make)
         except LoadError:
             raise
         except Exception as error:  # damage can surface anywhere in ZIP, JSON, NumPy or Arrow
@@ -81,12 +79,14 @@ def load(path: PathLike, *, functions: Mapping[str, Callable[..., Any]] | None =
                 f"{path} is not a saved fit, or is damaged ({str(error)[:200]}). "
                 "Restore it from a copy, or fit again."
             ) from error
-    if not functions:
-        return result
-    if not hasattr(result, "layout") or not hasattr(result.layout, "functions"):
-        raise ValueError(f"{path} is not the fit of a table, so it takes no functions")
-    own = {name: functions.get(name, held) for name, held in result.layout.functions.items()}
-    return replace(result, layout=replace(result.layout, functions=own))
+
+
+def _made(node: Any, make: Callable[[Record], Any]) -> Any:
+    if isinstance(node, Record):
+        return make(Record(node.kind, _made(node.fields, make)))
+    if isinstance(node, dict):
+        return type(node)({name: _made(part, make) for name, part in node.items()})
+    return type(node)(_made(part, make) for part in node) if type(node) in (list, tuple) else node
 
 
 def _read(archive: zipfile.ZipFile, path: PathLike) -> Any:
@@ -101,4 +101,5 @@ def _read(archive: zipfile.ZipFile, path: PathLike) -> Any:
             f"{path} was saved in format {document['version']}, and this release of bayesjax "
             f"reads up to {VERSION}. Upgrade bayesjax."
         )
-    return decode(document["result"], lambda name: _read_array(archive, name))
+    current = migrated if document["version"] == 1 else lambda record: record
+    return decode(document["result"], lambda name: _read_array(archive, name), current)

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import jax
+
 from bayesjax.numerics.arrays import is_traced
 from bayesjax.storage.archive import LoadError, load, save, write_array
 from bayesjax.storage.atomic import DRAFT_PREFIX, PathLike, write_text
@@ -30,7 +32,7 @@ _current: ContextVar[_Open | None] = ContextVar("checkpoint", default=None)
 def _digest(value: Any) -> str:
     digest = hashlib.sha256()
 
-    def store(array: Any) -> str:
+    def store(array: Any, path: str) -> str:
         write_array(array, SimpleNamespace(write=digest.update))
         return ""
 
@@ -51,7 +53,10 @@ def checkpointing(path: PathLike | None, data: Any, settings: Any) -> Iterator[N
         raise ValueError("a checkpoint writes files, so use it outside jit")
     folder = Path(path).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    expected = {"data": _digest(data), "settings": _digest(settings)}
+    expected = {
+        "data": _digest(jax.tree.flatten(data, lambda a: a is None)[0]),
+        "settings": _digest(settings),
+    }
     if (folder / MANIFEST).exists():
         found = (folder / MANIFEST).read_text(errors="replace")
         if other := [name for name, digest in expected.items() if digest not in found]:

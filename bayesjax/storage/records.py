@@ -1,13 +1,8 @@
-"""A result as JSON that points to its arrays, and back.
-
-A record is stored under its class's name with its fields, and only the names listed here can be
-built. So a change to any of these classes' fields is a change of format: see docs/saving.md.
-"""
+"""A result as JSON that points to its arrays, and back."""
 
 import dataclasses
 import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import jax
@@ -15,50 +10,19 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesjax.numerics.arrays import compact
+from bayesjax.numerics.blocks import Block, Values
+from bayesjax.numerics.least_squares import Solution
+from bayesjax.numerics.plugins import Plugin
 from bayesjax.numerics.pytree import build
 from bayesjax.storage import distributions
+from bayesjax.storage.schema import CLASSES, SCHEMA, Record, saved_as
 
-_KINDS = {
-    "engine.keys": "Seed",
-    "fitting.classical": "LeastSquares",
-    "routes.approximate": "Outcome",
-    "routes.exact": "Exact",
-    "routes.hmc": "HMC",
-    "routes.laplace": "Laplace LaplaceDiagnostics",
-    "routes.mcmc": "MCMC",
-    "routes.nuts": "NUTS",
-    "routes.pooling.proportions": "LearntBeta",
-    "routes.svgd": "SVGD ParticleDiagnostics",
-    "routes.svi": "SVI VariationalDiagnostics",
-    "model.conjugate": "Conjugate Jeffreys PriorRows Zellner",
-    "reduce.factor": "Factor",
-    "reduce.merging": "Remainder",
-    "reduce.solve": "Solved",
-    "model.joint_normal": "JointNormal",
-    "model.known_noise": "KnownNoise",
-    "model.running": "Running",
-    "model.families": "Gaussian KnownGaussian StudentT Bernoulli Binomial Poisson NegativeBinomial",
-    "model.independent": "Independent",
-    "numerics.least_squares": "Solution",
-    "model.population": "Pooled Population",
-    "model.regression": "Facts",
-    "reduce.rows": "Rows",
-    "model.weak": "Weak",
-    "results.approximate": "NormalPosterior SamplePosterior",
-    "results.approximations": "Normal Samples",
-    "results.conjugate": "ConjugatePosterior",
-    "results.convergence": "ChainDiagnostics",
-    "results.marginals": "StudentMarginal",
-    "results.program": "ModelPosterior",
-    "results.proportion": "BetaMarginal BetaPosterior",
-    "results.quadrature": "QuadratureDiagnostics QuadraturePosterior",
-    "formula.design": "Design",
-    "tables.groups": "Groups",
-    "tables.layout": "Layout",
-    "tables.result": "TableFit",
-    "tables.rows": "RowCounts",
-}
-_HOMES = {name: f"bayesjax.{module}" for module, names in _KINDS.items() for name in names.split()}
+saved_as("block")(Block)
+saved_as("solution")(Solution)
+
+
+class LoadError(ValueError):
+    """The file is not a saved fit, is damaged, or needs a later release or a class of yours."""
 
 
 class Unsaved:
@@ -66,8 +30,8 @@ class Unsaved:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError(
-            "The formula calls a function of your own, and a saved fit holds no code. "
-            "In Python, pass it again: bj.load(path, functions={...})."
+            "The fit calls a function of your own, and a saved fit holds no code. "
+            "In Python, pass a formula's again: bj.load(path, functions={...})."
         )
 
     def __repr__(self) -> str:
@@ -77,49 +41,81 @@ class Unsaved:
 UNSAVED = Unsaved()
 
 
-def encode(value: Any, store: Callable[[Any], str]) -> Any:
-    """`store` keeps a NumPy or Arrow array, and returns its name."""
+def _record(value: Any) -> Record | None:
+    for kind, (cls, attributes) in CLASSES.items():
+        if type(value) is cls:
+            return Record(kind, {field: getattr(value, own) for field, own in attributes.items()})
+    if not isinstance(value, Plugin):
+        return None
+    settings = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}  # type: ignore[arg-type]
+    return Record(value.role, {"name": value.name, "settings": settings})
 
-    def each(named: dict[str, Any]) -> dict[str, Any]:
-        return {name: encode(part, store) for name, part in named.items()}
+
+def encode(value: Any, store: Callable[[Any, str], str], path: str = "") -> Any:
+    """`store` keeps a NumPy or Arrow array that lies at a path, and returns its name."""
+
+    def each(named: Any) -> dict[str, Any]:
+        return {name: encode(part, store, f"{path}/{name}") for name, part in named.items()}
 
     kind = type(value)
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        if isinstance(value, np.generic):  # may be a setting, which must stay hashable
-            return {"scalar": store(np.asarray(value))}
+    if isinstance(value, np.generic):  # may be a setting, which must stay hashable
+        return {"scalar": store(np.asarray(value), path)}
+    if isinstance(value, np.ndarray | jax.Array):
         array = np.asarray(value)
-        return {"array": store(compact(array, array.ndim)), "shape": list(array.shape)}
+        return {"array": store(compact(array, array.ndim), path), "shape": list(array.shape)}
     if kind is float and not math.isfinite(value):
         return {"float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if kind is list:
-        return [encode(part, store) for part in value]
-    if kind is dict:
-        return {"dict": each(value)}
-    if kind in (tuple, frozenset):
-        items = list(value) if kind is tuple else sorted(value)
-        return {"tuple" if kind is tuple else "set": encode(items, store)}
+    if kind in (dict, Values):
+        return {"dict" if kind is dict else "values": each(value)}
+    if kind in (list, tuple, frozenset):
+        items = list(each(dict(enumerate(sorted(value) if kind is frozenset else value))).values())
+        return items if kind is list else {"tuple" if kind is tuple else "set": items}
     if kind.__module__.startswith("pyarrow"):
-        return {"column": store(value)}
+        return {"column": store(value, path)}
     if isinstance(value, dist.Distribution):
         arguments, shape = each(distributions.arguments_of(value)), list(value.batch_shape)
         return {"distribution": kind.__name__, "arguments": arguments, "shape": shape}
-    if _HOMES.get(kind.__name__) == kind.__module__:
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"record": kind.__name__, "fields": each(fields)}
+    if record := _record(value):
+        return {"record": record.kind, "fields": each(record.fields)}
     if callable(value) or kind.__module__.startswith("optax"):
         return {"code": None}
     raise TypeError(f"a {kind.__name__} cannot be saved")
 
 
-def decode(node: Any, fetch: Callable[[str], Any]) -> Any:
+def built(record: Record) -> Any:
+    """The object for a record whose parts are built."""
+    kind, fields = record.kind, record.fields
+    if sorted(fields) != sorted(SCHEMA[kind].split()):
+        raise ValueError(f"its {kind} has the fields {list(fields)}")
+    if kind not in Plugin.roles:
+        cls, attributes = CLASSES[kind]
+        return build(cls, **{attributes[field]: value for field, value in fields.items()})
+    own: Any = Plugin.roles[kind].known().get(fields["name"])
+    defaults = {f.name: f.default for f in dataclasses.fields(own)} if own else {}
+    settings = defaults | fields["settings"]
+    if (
+        own is None
+        or len(settings) > len(defaults)
+        or any(v is dataclasses.MISSING for v in settings.values())
+    ):
+        raise LoadError(
+            f"The fit uses the {kind} {fields['name']!r}, with {list(fields['settings'])}. "
+            "Import the class that defines it before loading, or upgrade bayesjax."
+        )
+    return build(own, **settings)
+
+
+def decode(node: Any, fetch: Callable[[str], Any], make: Callable[[Record], Any]) -> Any:
+    """Stored data. `make` is given each record, the inner ones first."""
+
     def each(named: dict[str, Any]) -> dict[str, Any]:
-        return {name: decode(part, fetch) for name, part in named.items()}
+        return {name: decode(part, fetch, make) for name, part in named.items()}
 
     match node:
         case list():
-            return [decode(part, fetch) for part in node]
+            return [decode(part, fetch, make) for part in node]
         case {"array": name, "shape": shape}:
             array = fetch(name)
             return array if list(array.shape) == shape else np.broadcast_to(array, shape)
@@ -132,18 +128,15 @@ def decode(node: Any, fetch: Callable[[str], Any]) -> Any:
         case {"dict": named}:
             return each(named)
         case {"tuple": items}:
-            return tuple(decode(items, fetch))
+            return tuple(decode(items, fetch, make))
         case {"set": items}:
-            return frozenset(decode(items, fetch))
+            return frozenset(decode(items, fetch, make))
         case {"distribution": name, "arguments": arguments, "shape": shape}:
             return distributions.rebuild(name, each(arguments), shape)
-        case {"record": name, "fields": fields} if name in _HOMES:
-            kind = getattr(import_module(_HOMES[name]), name)
-            # A class's `upgraded` turns the fields that format 1 stored into today's.
-            found = getattr(kind, "upgraded", dict)(each(fields))
-            if found.keys() != {field.name for field in dataclasses.fields(kind)}:
-                raise ValueError(f"its {name} has the fields {list(fields)}")
-            return build(kind, **found)
+        case {"values": named}:
+            return Values(each(named))
+        case {"record": kind, "fields": fields}:
+            return make(Record(kind, each(fields)))
         case {"code": None}:
             return UNSAVED
         case dict():

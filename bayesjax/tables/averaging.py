@@ -74,7 +74,7 @@ class ModelComparison:
             part = predict_groups(fit.posterior, rows.X, codes, level, **rows.extras)
             part["status"][~rows.complete] = Status.MISSING_INPUT
             part["weight"] = np.append(probability, np.nan)[codes]
-            part["df"] = fit.posterior.marginal.df[codes, 0]
+            part["df"] = fit.posterior.coef.marginal.df[codes, 0]
             parts.append(part)
             warn(rows.notes)
         stacked = {name: np.stack([part[name] for part in parts]) for name in parts[0]}

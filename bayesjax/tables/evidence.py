@@ -10,8 +10,10 @@ from bayesjax.engine.ragged import Membership
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.hypotheses import bayes_rule
 from bayesjax.formula.evaluate import Functions
-from bayesjax.model.conjugate import Conjugate, Jeffreys, Zellner
 from bayesjax.numerics.status import warn_flagged
+from bayesjax.priors.conjugate import Conjugate
+from bayesjax.priors.jeffreys import Jeffreys
+from bayesjax.priors.zellner import Zellner
 from bayesjax.reading.chunks import whole_table
 from bayesjax.reading.errors import InputError, counted, quoted, warn
 from bayesjax.reading.options import read_options

@@ -6,8 +6,6 @@ from typing import Any
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.formula.evaluate import Functions
-from bayesjax.model.families import Gaussian
-from bayesjax.model.population import Pooled
 from bayesjax.numerics.arrays import working_dtype
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reading.errors import warn
@@ -17,7 +15,7 @@ from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import first_rows
-from bayesjax.tables.spec import TableSpec
+from bayesjax.tables.spec import TableSpec, table_family
 from bayesjax.tables.streaming.cluster import Cluster
 from bayesjax.tables.streaming.opening import opened
 from bayesjax.tables.streaming.reduction import Reading, collect_table, reduce_table
@@ -33,6 +31,7 @@ def fit_table(
     prior: Any = None,
     family: Any = "gaussian",
     method: Any = None,
+    sigma: str | None = None,
     weights: str | None = None,
     offset: str | None = None,
     trials: str | None = None,
@@ -53,6 +52,7 @@ def fit_table(
         by: the column or columns whose values name the groups; None for one regression.
         prior, family, method, key, dtype, checkpoint: as for `bayesjax.fit`. A prior's values may
             be dicts by term name.
+        sigma: a formula for log sigma, such as `"~ x"`, whose terms start with `sigma_`.
         weights, offset, trials: names of columns, which later tables must have too.
         functions: more functions for the formula, by name. Each takes and gives NumPy arrays.
         scheduler: a Dask client or its scheduler's address, whose workers read and fit the data.
@@ -66,9 +66,9 @@ def fit_table(
     >>> fit_table("y ~ x", data).summary()["mean"].round(4).tolist()[:2]
     [1.2857, 0.8857]
     """
-    options = read_options(reading, fit_table)
+    options, family = read_options(reading, fit_table), table_family(family, sigma)
     spec = TableSpec.of(
-        formula, by, functions, family, weights=weights, offset=offset, trials=trials
+        formula, by, functions, family, sigma, weights=weights, offset=offset, trials=trials
     )
     family, prior, method = choose(family, prior, method, spec.uses)
     model = {"prior": prior, "family": family, "method": method, "key": key, "dtype": dtype}
@@ -77,14 +77,14 @@ def fit_table(
     with showing_progress("Reading"), opening as (table, fresh):
         assert table is not None
         if isinstance(table, Source):
-            spec, rows = first_rows(spec, table, options)
-            read = Reading.of(rows, rows.grouped())
+            spec, whole = first_rows(spec, table, options)
+            read = Reading.of(whole, whole.grouped())
         else:
             reader = survey(spec, table, options)
             spec = reader.spec
-            if isinstance(family, Gaussian):
+            if family.reduces:
                 read = reduce_table(table, reader, working_dtype(dtype))
-            elif isinstance(table, Cluster) and not isinstance(prior, Pooled):
+            elif isinstance(table, Cluster) and family.is_settled and not prior.learns:
                 read = fit_on_workers(table, reader, model, checkpoint)
                 posterior = read.data
             else:
@@ -92,6 +92,9 @@ def fit_table(
             read.counts.require_some()
     warn([*fresh.notes, *read.notes, *read.counts.notes])
     if posterior is None:
+        if not family.is_settled:
+            rows = read.data.rows
+            model["family"] = spec.settle(family, rows.y[rows.used()], read.terms)
         with showing_progress("Fitting"):
             names: dict = {"terms": read.terms, "ids": read.groups.hashes}
             posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)

@@ -14,8 +14,10 @@ from bayesjax.reading.errors import quoted
 from bayesjax.reading.frames import from_value
 from bayesjax.reading.keys import of_one_type
 from bayesjax.reading.labels import as_text, encode, sort_order
+from bayesjax.storage.schema import saved_as
 
 
+@saved_as("group_keys")
 @dataclass(frozen=True)
 class GroupKeys:
     """One entry a group in each key column. With no key columns there is one group."""
@@ -76,6 +78,9 @@ class GroupKeys:
     def describe(self, index: int) -> str:
         named = (f"{name}={quoted(values[int(index)])}" for name, values in self.keys.items())
         return " ".join(named) or "the table"
+
+    def label(self, index: int) -> str:
+        return ", ".join(str(values[int(index)].as_py()) for values in self.keys.values())
 
     def hashes(self) -> np.ndarray:
         """A uint64 for each group that depends on its key alone, in every run and release."""

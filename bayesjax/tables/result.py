@@ -15,8 +15,12 @@ from bayesjax.reading.errors import InputError, counted, warn
 from bayesjax.reading.frames import to_frame
 from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reduce.batch import merge_groups
+from bayesjax.reduce.rows import Rows
+from bayesjax.results import export
+from bayesjax.results.posterior import Posterior
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.rows import RowCounts, later_rows
@@ -28,6 +32,7 @@ from bayesjax.tables.summary import long_table, status_labels, summary_table
 Contrast = str | Mapping[str, float]
 
 
+@saved_as("table_fit", groups="keys")
 @dataclass(frozen=True, repr=False, eq=False)
 class TableFit:
     """What `fit_table` returns. Its frames are of the same library as the data.
@@ -39,17 +44,13 @@ class TableFit:
         digests: of the contents of each file that the rows came from.
     """
 
-    posterior: Any
+    posterior: Posterior
     terms: list[str]
     rows: RowCounts
     spec: TableSpec
     keys: GroupKeys
     library: str
     digests: frozenset[str] = frozenset()
-
-    @staticmethod
-    def upgraded(fields: dict[str, Any]) -> dict[str, Any]:
-        return {"digests": frozenset()} | fields
 
     @property
     def groups(self) -> Any:
@@ -109,7 +110,8 @@ class TableFit:
 
         Unless `force`, a file whose contents the fit has adds nothing, with a `DataWarning`.
         """
-        self.posterior.require_updatable()
+        if not self.posterior.method.is_exact:
+            raise self.posterior.method.not_updatable()
         options = self.spec.inherited(read_options(reading, self.update))
         spec, seen = self.spec.remembering(options), None if force else self.digests
         with showing_progress("Updating"):
@@ -133,14 +135,28 @@ class TableFit:
         """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
         archive.save(self, path)
 
-    def to_arviz(self, data: Any = None, **options: Any) -> Any:
-        """The draws for ArviZ; given the fitted table, with its pointwise log likelihood.
+    def to_arviz(
+        self, data: Any = None, *, num_draws: int = 1000, key: Any = None, **reading: Any
+    ) -> Any:
+        """As `Posterior.to_arviz`; given the fitted table, with its pointwise log likelihood."""
+        keys, observed = list(self), None
+        if len(self.keys.keys) > 1:
+            labels = list(map(self.keys.label, range(len(keys))))
+            keys = labels if len(set(labels)) == len(keys) else list(map(str, keys))
+        if data is not None:
+            rows, codes = self.fitted_rows(data, read_options(reading, self.to_arviz))
+            observed = rows, codes, np.arange(len(codes))
+        axes = {"group": keys} if self.keys.keys else {}
+        return export.to_arviz(self.posterior, axes, self.terms, num_draws, key, observed)
 
-        `options` are `num_draws`, `key` and those for reading.
-        """
-        from bayesjax.report.export import to_arviz
-
-        return to_arviz(self, data, **options)
+    def fitted_rows(self, data: Any, options: ReadOptions) -> tuple[Rows, np.ndarray]:
+        """A table as arrays, with each row's group or -1."""
+        if self.spec.design.formula.many:
+            raise ValueError(
+                "This needs a fit of one response; fit the one that you want by itself."
+            )
+        read = later_rows(self.spec, self.keys.keys, data, options, response=True)
+        return Rows(read.X, read.y, **read.extras), read.codes_among(self.keys)
 
     def _take(self, indices: np.ndarray) -> "TableFit":
         return replace(self, posterior=self.posterior[indices], keys=self.keys.take(indices))

@@ -10,16 +10,19 @@ import pyarrow as pa
 
 from bayesjax.fitting.groups import GroupedRows
 from bayesjax.formula.binomial import successes
+from bayesjax.formula.categories import level_codes
 from bayesjax.formula.design import Design
 from bayesjax.formula.evaluate import Evaluator, inputs
 from bayesjax.formula.syntax import Node
 from bayesjax.reading.columns import Columns
 from bayesjax.reading.errors import InputError, counted, naming_rows, quoted, row_name
 from bayesjax.reading.options import ReadOptions
+from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys, group_rows
 from bayesjax.tables.spec import TableSpec
 
 
+@saved_as("row_counts")
 @dataclass(frozen=True)
 class RowCounts:
     """How many rows were read, how many were left out, and how many each column had missing."""
@@ -136,7 +139,11 @@ def arrays(spec: TableSpec, columns: Columns, *, response: bool, fitting: bool) 
                 f"Column {quoted(node)} holds text, so it cannot be a response. To take every "
                 f"column but this one, write `. - {node} ~ ...`."
             )
-    responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
+    if response and spec.design.ranks:
+        node = formula.responses[0]
+        responses = [level_codes(node, evaluator.labels(node), spec.design.ranks, complete) + 1.0]
+    else:
+        responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
     if response and spec.design.out_of is not None:
         responses = [successes(each, extras["trials"]) for each in responses]
     y = np.column_stack(responses).ravel() if formula.many else responses[0]

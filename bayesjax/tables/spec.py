@@ -4,18 +4,60 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from bayesjax.families.base import Family, as_family
 from bayesjax.formula.categories import is_category, require_margins
 from bayesjax.formula.design import Design
 from bayesjax.formula.evaluate import Functions, inputs
 from bayesjax.formula.syntax import Node, parse
 from bayesjax.formula.terms import DOT, column_names
-from bayesjax.model.families import as_family
 from bayesjax.reading.columns import Columns
 from bayesjax.reading.errors import InputError, quoted
+from bayesjax.reading.labels import is_text
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import EVERY_COLUMN
+from bayesjax.storage.schema import saved_as
 
 
+def table_family(family: Any, sigma: str | None) -> Family:
+    """The family of a call that may give predictors for sigma."""
+    family = as_family(family)
+    if sigma is None:
+        return family
+    if (
+        family.name not in ("gaussian", "heteroscedastic")
+        or getattr(family, "sigma", None) is not None
+    ):
+        raise InputError(
+            "sigma= predicts the gaussian family's unknown noise, and goes with no other."
+        )
+    return as_family("heteroscedastic")
+
+
+def _ranks(design: Design, columns: Columns) -> list[str]:
+    """An ordinal response's texts in order. An alphabetical order may be no one's choice."""
+    response, formula = design.formula.responses[0], design.formula
+    if formula.many or response.kind != "name":
+        if design.ranks:
+            raise InputError("Levels with names need one column as the response.")
+        return []
+    name, declared = response.value, columns.declared(response.value)
+    if (
+        design.ranks
+        or columns.kind(name) != "category"
+        or not is_text(columns.labels(name).values.type)
+    ):
+        return design.ranks or []
+    texts = [] if declared is None else declared.to_pylist()
+    vouched = columns.source.names[columns.source.position(name)] in columns.source.ranked
+    if not texts or (texts == sorted(texts) and not vouched):
+        raise InputError(
+            f"Column {quoted(name)} holds text with no order. Name its levels from lowest to "
+            "highest, as in bj.Ordinal(levels=['low', 'high']), or 'ordinal(levels=[low, high])'."
+        )
+    return texts
+
+
+@saved_as("table_spec")
 @dataclass(frozen=True)
 class TableSpec:
     """
@@ -38,6 +80,7 @@ class TableSpec:
         by: str | Sequence[str] | None,
         functions: Functions | None,
         family: Any = "gaussian",
+        sigma: str | None = None,
         **roles: str | None,
     ) -> "TableSpec":
         """From a call's arguments."""
@@ -47,8 +90,17 @@ class TableSpec:
         given = {role: name for role, name in roles.items() if name is not None}
         if not all(isinstance(name, str) for name in (*keys, *given.values())):
             raise InputError("by, weights, offset and trials take names of columns, not values.")
-        design = Design(formula)
-        if as_family(family).name == "binomial" and "trials" not in given:
+        if not isinstance(sigma, str | None):
+            raise TypeError(
+                "sigma is a formula, such as '~ x'. For known noise use Gaussian(sigma)."
+            )
+        family, design = as_family(family), Design(formula, sigma=sigma)
+        if family.has_intercept:
+            named = [
+                each for each in getattr(family, "levels", None) or () if isinstance(each, str)
+            ]
+            design = Design(formula, ranks=named)
+        if "trials" in family.columns and "trials" not in given:
             left = parse(formula).parts[0] if design.formula.many else None
             if left is not None and left.value == "cbind" and len(left.parts) == 2:
                 design = Design(formula, paired=True)
@@ -112,6 +164,8 @@ class TableSpec:
         targets = [*formula.responses * (response and not formula.many)]
         targets += (node for _, node in self.extras(response))
         read = [each for node in targets for each in inputs(node)]
+        if self.design.ranks and response:
+            read = [(name, name == formula.responses[0].value or coded) for name, coded in read]
         return [*read, *self.design.inputs(), *((name, True) for name in self.by)]
 
     def settled(self, columns: Columns) -> "TableSpec":
@@ -132,8 +186,13 @@ class TableSpec:
             raise InputError(f"The formula {quoted(design.text, 200)} has no response.")
         coded = [factor for factor in design.formula.factors if is_category(factor, columns)]
         require_margins(design.formula, coded, columns)
+        if design.ranks is not None:
+            design = replace(design, ranks=_ranks(design, columns))
         design.levels.update({str(factor): [] for factor in coded})
         return replace(self, design=design).remembering(columns.options)
+
+    def settle(self, family: Family, y: Any, terms: Sequence[str]) -> Family:
+        return family.settled(y, terms, self.design.ranks or ())
 
     def for_one_group(self) -> "TableSpec":
         """For predicting from one group, and so from one response, with no key columns."""

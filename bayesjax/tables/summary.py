@@ -20,13 +20,11 @@ def status_labels(codes: np.ndarray) -> pa.Array:
 def summary_table(
     posterior: Any, groups: GroupKeys, terms: Sequence[str], level: float
 ) -> pa.Table:
-    """A row for each group and term, with the noise's scale or the dispersion as the last term."""
-    marginals, names = [posterior.coef], list(terms)
-    for name in ("sigma", "dispersion"):
-        if (marginal := getattr(posterior, name)) is not None:
-            marginals.append(marginal)
-            names.append(f"({name})")
-    return long_table(posterior, groups, names, marginals, level, posterior.summary_columns())
+    """A row for each group and parameter, with the coefficients first."""
+    names, marginals = posterior.parameter_names(terms), list(posterior.blocks.values())
+    checks = {name: posterior.checks[name] for name in posterior.method.columns}
+    checks = {name: a if a.ndim == 1 else a[:, : len(names)] for name, a in checks.items()}
+    return long_table(posterior, groups, names, marginals, level, checks)
 
 
 def long_table(
@@ -46,7 +44,7 @@ def long_table(
     parts = [(*own, tail.result()) for own, tail in zip(rest, tails, strict=True)]
     columns = {"term": pa.array(terms, pa.large_string()).take(term)}
     for name, *values in zip(("mean", "sd", "lower", "upper", "p_positive"), *parts, strict=True):
-        columns[name] = np.column_stack(values).ravel()
+        columns[name] = np.hstack([a.reshape(len(a), -1) for a in values]).ravel()
     columns["n"] = np.asarray(posterior.n).astype(np.int64)[group]
     columns["status"] = status_labels(posterior.status[group])
     for name, value in diagnostics.items():

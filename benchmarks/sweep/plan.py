@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 import bayesjax as bj
-from bayesjax.report.routes import ROUTES
+from bayesjax.report.routes import named_routes
 from benchmarks import problems
 
 COMPARED = (
@@ -55,10 +55,10 @@ class Plan:
     def methods(self, batch: Batch) -> list[tuple[str, str, int, Any]]:
         """Each run's route, the setting that it changes ("" for none), its value and the method."""
         routes = [name for name in self.routes if name != "exact" or batch.family == "gaussian"]
-        runs = [(name, "", 0, ROUTES[name]) for name in routes]
+        runs = [(name, "", 0, named_routes()[name]) for name in routes]
         if batch.family in self.budget_families and replace(batch, family="gaussian") == self.base:
             runs += [
-                (name, setting, value, replace(ROUTES[name], **{setting: value}))  # type: ignore[type-var]
+                (name, setting, value, replace(named_routes()[name], **{setting: value}))  # type: ignore[type-var]
                 for (name, setting), values in self.budgets.items()
                 for value in values
             ]

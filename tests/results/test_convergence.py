@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import signal
 
 import bayesjax as bj
-from bayesjax.results.convergence import ChainDiagnostics, measure
+from bayesjax.numerics.blocks import Values
+from bayesjax.results.convergence import chain_status, measure
 
 pytestmark = pytest.mark.usefixtures("reducer")
 
@@ -19,7 +20,7 @@ def autoregression(correlation, seed=0):
 
 def diagnose(chains, divergences=0):
     rhat, bulk, tail = measure(chains[..., None], ())
-    return ChainDiagnostics(rhat, bulk, tail, np.int32(divergences), np.float64(1), np.int32(1))
+    return Values(rhat=rhat, ess_bulk=bulk, ess_tail=tail, divergences=np.int32(divergences))
 
 
 NORMAL = autoregression(0)
@@ -54,14 +55,14 @@ def test_agrees_with_arviz(name):
 )
 def test_a_chain_that_never_moves_is_flagged(chains):
     found = diagnose(chains)
-    assert found.status() == bj.Status.NOT_CONVERGED
+    assert chain_status(found) == bj.Status.NOT_CONVERGED
     if chains.std(axis=1).max() == 0:
         assert not found.ess_bulk > 20
 
 
 def test_each_check_has_its_status():
-    assert diagnose(NORMAL).status() == bj.Status.OK
-    assert diagnose(NORMAL, divergences=1).status() == bj.Status.DIVERGED
-    assert diagnose(CHAINS["one chain wider"]).status() == bj.Status.NOT_CONVERGED
+    assert chain_status(diagnose(NORMAL)) == bj.Status.OK
+    assert chain_status(diagnose(NORMAL, divergences=1)) == bj.Status.DIVERGED
+    assert chain_status(diagnose(CHAINS["one chain wider"])) == bj.Status.NOT_CONVERGED
     alike = np.tile(autoregression(0.9)[0, :250], (4, 2))  # every half agrees, but mixes slowly
-    assert diagnose(alike).status() == bj.Status.LOW_ESS
+    assert chain_status(diagnose(alike)) == bj.Status.LOW_ESS

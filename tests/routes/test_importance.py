@@ -24,7 +24,7 @@ def judge(shift, scale):
     guide = Affine(jnp.zeros(4).at[0].set(shift), jnp.diag(jnp.ones(4).at[1].set(scale)))
     truth = importance.reference(target, guide, seeds(0, ()))[0]
     moments = guide.base, jnp.diagonal(guide.basis)
-    poor = importance.accuracy(truth, *moments).poor(target)
+    poor = importance.is_poor(importance.accuracy(truth, *moments), target.leniency())
     return truth, poor | importance.poor_ends(truth, *moments, target)
 
 

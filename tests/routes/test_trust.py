@@ -12,8 +12,8 @@ from scipy import special, stats
 
 import bayesjax as bj
 from bayesjax.numerics.status import worst
-from bayesjax.results.approximations import Samples
-from bayesjax.routes import approximate, sampler
+from bayesjax.results.samples import Samples
+from bayesjax.routes import base, sampler
 from tests.support import dense
 from tests.support.data import D_X, D_Y, flagged, quietly, regressions
 
@@ -169,7 +169,7 @@ def test_a_slower_route_saves_smaller_pieces(monkeypatch):
         sizes.append(part.stop - part.start)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(approximate, "remembered", first_piece)
+    monkeypatch.setattr(base, "remembered", first_piece)
     for method in (bj.Laplace(), bj.SVI(num_steps=10_000)):
         with pytest.raises(KeyboardInterrupt):
             bj.fit(X[0, :30], np.ones((40_000, 30)), family="poisson", method=method)

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import bayesjax as bj
-from bayesjax.storage.archive import VERSION
+from bayesjax.storage.schema import VERSION
 from tests.support import dense
 from tests.support.data import quietly, regressions
 

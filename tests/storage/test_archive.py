@@ -1,8 +1,10 @@
 """Saved fits: they come back whole, from every format, or fail with a clear error."""
 
+import dataclasses
 import io
 import json
 import zipfile
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesjax as bj
 from bayesjax.storage import archive
-from tests.storage.kinds import FORMATS, KINDS, TABLE, W, X, Y, readings
+from bayesjax.storage.schema import CLASSES, SCHEMA, VERSION
+from tests.storage.kinds import FORMATS, KINDS, TABLE, W, X, Y, kinds_of, readings
 from tests.support.data import quietly
 
 
@@ -25,15 +28,17 @@ def file(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "version"),
+    sorted((kind, version) for version in range(1, VERSION + 1) for kind in kinds_of(version)),
+)
 def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
     folder = FORMATS / str(version)
     old = bj.load(folder / f"{kind}.bjx")
-    found = readings(old)
+    found = quietly(readings, old)
     assert_allclose(found, np.load(folder / "readings.npz")[kind], rtol=1e-6, atol=1e-9)
     old.save(tmp_path / "again.bjx")
-    assert_array_equal(readings(bj.load(tmp_path / "again.bjx")), found)
+    assert_array_equal(quietly(readings, bj.load(tmp_path / "again.bjx")), found)
 
 
 @pytest.mark.parametrize("kind", ["conjugate", "zellner", "quadrature", "laplace", "mcmc"])
@@ -107,7 +112,7 @@ def test_damage_anywhere_is_an_error_or_changes_nothing(file):
     assert refused > 0.7 * len(flipped)
 
 
-def rewrite(file, result=None, version=1, **members):
+def rewrite(file, result=None, version=VERSION, **members):
     with zipfile.ZipFile(file, "w") as out:
         out.writestr(
             "fit.json", json.dumps({"format": "bayesjax", "version": version, "result": result})
@@ -116,8 +121,31 @@ def rewrite(file, result=None, version=1, **members):
             out.writestr(f"{name}.npy", content)
 
 
+def test_the_schema_holds_every_field_of_its_classes_and_is_documented():
+    bj.load(FORMATS / str(VERSION) / "table.bjx")  # which imports them all
+    page = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text(encoding="utf-8")
+    for kind, (cls, attributes) in CLASSES.items():
+        assert sorted(attributes.values()) == sorted(f.name for f in dataclasses.fields(cls)), kind
+    for kind, fields in SCHEMA.items():
+        (row,) = (
+            line
+            for line in page.splitlines()
+            if line.startswith("| `") and f"`{kind}`" in line.split("|")[1]
+        )
+        assert [field for field in fields.split() if f"`{field}`" not in row] == [], kind
+
+
+def test_a_family_that_is_not_defined_is_named(file):
+    for settings, name in (({}, "zeta"), ({"shape": 2}, "gamma")):
+        rewrite(
+            file, {"record": "family", "fields": {"name": name, "settings": {"dict": settings}}}
+        )
+        with pytest.raises(bj.LoadError, match=f"family '{name}'.*Import"):
+            bj.load(file)
+
+
 def test_a_newer_file_says_so(file):
-    rewrite(file, version=archive.VERSION + 1)
+    rewrite(file, version=VERSION + 1)
     with pytest.raises(bj.LoadError, match="Upgrade"):
         bj.load(file)
 

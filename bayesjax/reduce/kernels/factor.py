@@ -84,7 +84,7 @@ def _drop_unusable(data: tuple, length: int, thorough: bool, work: tuple) -> tup
         if sound:
             kept[left], roots[left], responses[left] = at, roots[i], responses[i]
             left += np.uintp(1)
-    return np.intp(left), valid
+    return np.intp(left), valid  # type: ignore[return-value]
 
 
 @reordering
@@ -93,7 +93,7 @@ def _log_product(values: np.ndarray, length: int) -> float:
     exponents, product = 0, 1.0
     for i in range(length):
         bits = np.float64(values[i]).view(np.int64)
-        exponents += (bits >> 52) - 1023
+        exponents += int(bits >> 52) - 1023
         product *= np.int64(bits & (2**52 - 1) | 1023 << 52).view(np.float64)
     return math.log(product) + exponents * math.log(2)
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesjax.reading.errors import listed, quoted
+from bayesjax.reading.options import ReadOptions
 from bayesjax.reduce.rows import Rows
-from bayesjax.report.case import Case, extras_of, one_case, table_rows
+from bayesjax.report.case import Case, one_case
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, INK, MAX_VECTOR_MARKS, plain
 
@@ -81,7 +82,7 @@ def _table_sweep(case: Case, x: Any) -> Sweep:
             typical = counts.field("values")[int(np.argmax(counts.field("counts")))]
         held[name] = pa.array(values) if name == x else pa.repeat(typical, len(values))
     alone = len(set(fit.spec.design.inputs())) == 1 and case.rows.offset is None
-    return Sweep(x, values, table_rows(fit, pa.table(held))[0], alone)
+    return Sweep(x, values, fit.fitted_rows(pa.table(held), ReadOptions(similar="keep"))[0], alone)
 
 
 def plot_line(
@@ -109,11 +110,11 @@ def draw_line(case: Case, ax: Any, x: Any = None, level: float = 0.95) -> Any:
     sweep = (_array_sweep if case.frame is None else _table_sweep)(case, x)
     own = jax.tree.map(lambda a: a[_thinned(case)], case.rows)
     grid, held = (jax.tree.map(lambda a, s=s: a[s], sweep.rows) for s in np.s_[:GRID, GRID:])
-    pred = case.post.predict(grid.X, **extras_of(grid))
+    pred = case.post.predict(grid.X, **grid.extras)
     points, response, scale, shown = own.y, plain(case.response), 1.0, "data"
     if own.trials is not None:
         points, response, scale = own.y / own.trials, f"{response} per trial", grid.trials
-    elif not (sweep.alone or case.post.family.discrete):
+    elif not sweep.alone and (case.post.family.has_sigma or case.post.family.reduces):
         shift = 0 if own.offset is None else held.offset - own.offset
         points = own.y + case.post.linear(held.X - own.X).mean + shift
         shown = "data, adjusted"
@@ -158,7 +159,7 @@ def plot_check(
 
 def draw_check(case: Case, ax: Any, key: Any = None) -> Any:
     rows = jax.tree.map(lambda a: a[_thinned(case)], case.rows)
-    pred = case.post.predict(rows.X, **extras_of(rows))
+    pred = case.post.predict(rows.X, **rows.extras)
     replicates = pred.sample(key, REPLICATES)
     low, high = np.nanquantile(replicates, [0.002, 0.998])
     low, high = min(low, rows.y.min()), max(high, rows.y.max())

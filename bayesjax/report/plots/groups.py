@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesjax.reading.errors import counted
-from bayesjax.report.named import Named, gather, named
+from bayesjax.report.named import Named, named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, GREY, INK, MAX_VECTOR_MARKS, ORANGE, plain
 
@@ -16,7 +16,7 @@ MAX_INTERVALS = 5000
 
 def _estimates(whole: Named, j: int, level: float) -> np.ndarray:
     """The means and the intervals' ends, `(3, groups)`."""
-    return gather(whole.post, lambda each: np.stack([each.mean, *each.interval(level)]))[..., j]
+    return whole.post.gathered(lambda each: np.stack([each.mean, *each.interval(level)]))[..., j]
 
 
 def _limits(low: np.ndarray, high: np.ndarray, tail: float) -> tuple[float, float]:
@@ -86,7 +86,7 @@ def plot_shrinkage(separate: Any, pooled: Any, term: Any = None, *, ax: Any = No
     if (alone.shape, alone.terms) != (together.shape, together.terms) or not same_keys:
         raise ValueError("The separate and the pooled fit must have the same groups and terms.")
     j = alone.parameter(term)
-    before, after = (gather(each.post, lambda m: m.mean)[:, j] for each in (alone, together))
+    before, after = (each.post.gathered(lambda m: m.mean)[:, j] for each in (alone, together))
     shown = np.isfinite(after) & (together.post.n > 0)
     if not shown.any():
         raise ValueError("The pooled fit has no estimates to plot; see its statuses.")

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.stats import gaussian_kde
 
-from bayesjax.report.comparison import Comparison
-from bayesjax.report.named import joined
+from bayesjax.report.findings import Findings
 from bayesjax.report.plots import style
 from bayesjax.report.plots.densities import POINTS, density, span
 from bayesjax.report.plots.style import COLOURS, GREY, INK, plain
-from bayesjax.results.approximate import SamplePosterior
+from bayesjax.results.samples import Samples
 
 # Smaller errors, such as the exact route's 0, are drawn here, since the axis is logarithmic.
 ERROR_FLOOR = 0.002
@@ -20,11 +19,11 @@ JOINT_DRAWS, CONTOUR_DRAWS = 400, 4000
 MAX_CORRELATION = 0.95
 
 
-def _colour(comparison: Comparison, name: str) -> str:
+def _colour(comparison: Findings, name: str) -> str:
     return COLOURS[list(comparison.trials).index(name) % len(COLOURS)]
 
 
-def plot_tradeoff(comparison: Comparison, *, ax: Any = None) -> Any:
+def plot_tradeoff(comparison: Findings, *, ax: Any = None) -> Any:
     """Each route's Wasserstein error against its time: the median, with a line up to the worst."""
     ax, floored = style.axes(ax), False
     for number, (name, trial) in enumerate(comparison.trials.items()):
@@ -44,13 +43,13 @@ def plot_tradeoff(comparison: Comparison, *, ax: Any = None) -> Any:
     return ax
 
 
-def worst_parameters(comparison: Comparison, problem: int) -> np.ndarray:
+def worst_parameters(comparison: Findings, problem: int) -> np.ndarray:
     """The parameters in order of the routes' total error on one problem, largest first."""
     errors = [trial.scores.wasserstein[problem] for trial in comparison.trials.values()]
     return np.argsort(-np.nansum(errors, axis=0), kind="stable")
 
 
-def draw_marginal(comparison: Comparison, ax: Any, problem: int, j: int) -> Any:
+def draw_marginal(comparison: Findings, ax: Any, problem: int, j: int) -> Any:
     reference = comparison.reference[problem]
     low, high = span(reference, j, 0.004)
     grid = np.linspace(low - (high - low) / 8, high + (high - low) / 8, POINTS)
@@ -68,14 +67,14 @@ def draw_marginal(comparison: Comparison, ax: Any, problem: int, j: int) -> Any:
 
 
 def _draws(post: Any, count: int) -> np.ndarray:
-    if isinstance(post, SamplePosterior):
-        draws = joined(post.draws)
+    if isinstance(post.form, Samples):
+        draws = post.joined(post.draws)
         draws = draws.reshape(-1, draws.shape[-1])
         return draws[:: max(len(draws) // count, 1)]
-    return joined(post.sample(0, CONTOUR_DRAWS))[:count]
+    return post.joined(post.sample(0, CONTOUR_DRAWS))[:count]
 
 
-def draw_joint(comparison: Comparison, panels: dict[str, Any], problem: int) -> None:
+def draw_joint(comparison: Findings, panels: dict[str, Any], problem: int) -> None:
     """Each route's draws over the reference's 50% and 95% contours, for its most dependent pair."""
     reference = _draws(comparison.reference[problem], CONTOUR_DRAWS)
     dependence = np.abs(np.triu(np.corrcoef(reference.T), 1))

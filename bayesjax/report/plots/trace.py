@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayesjax.report.case import require_answer
-from bayesjax.report.named import joined, named
+from bayesjax.report.named import named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import COLOURS, INK, plain
-from bayesjax.results.approximate import SamplePosterior
-from bayesjax.results.convergence import ChainDiagnostics
+from bayesjax.results.samples import Samples
 
 MAX_TERMS = 8
 INDEPENDENT_DRAWS = 1000
@@ -27,12 +26,12 @@ def plot_trace(result: Any, terms: Any = None, *, group: Any = None, ax: Any = N
     require_answer(post, whole.label(position))
     terms = whole.parameters[:MAX_TERMS] if terms is None else terms
     chosen = [whole.parameter(t) for t in ([terms] if isinstance(terms, str | int) else terms)]
-    chains, kind = isinstance(post.diagnostics, ChainDiagnostics), "Independent draws"
-    if isinstance(post, SamplePosterior):
-        _ = post.approximation.flat  # raises where no draws were kept
-        draws, kind = joined(post.draws), "Chains" if chains else "Particles"
+    chains, kind = "rhat" in post.method.columns, "Independent draws"
+    if isinstance(post.form, Samples):
+        _ = post.form.flat  # raises where no draws were kept
+        draws, kind = post.joined(post.draws), "Chains" if chains else "Particles"
     else:
-        draws = joined(post.sample(0, INDEPENDENT_DRAWS))[None]
+        draws = post.joined(post.sample(0, INDEPENDENT_DRAWS))[None]
     panels = np.ravel(style.axes(ax, (6.8, trace_height(len(chosen))), len(chosen)))
     if len(panels) != len(chosen):
         raise ValueError(f"ax must hold {len(chosen)} axes, one for each term, not {len(panels)}")
@@ -42,7 +41,7 @@ def plot_trace(result: Any, terms: Any = None, *, group: Any = None, ax: Any = N
             panel.plot(chain, "-" if chains else ".", color=colour, lw=0.4, ms=2, alpha=0.75)
         title = plain(whole.parameters[j])
         if chains:
-            checks, where = post.diagnostics, np.nonzero(post.approximation.diverging)
+            checks, where = post.diagnostics, np.nonzero(post.form.diverging)
             panel.plot(where[1], draws[..., j][where], "x", color=INK, ms=4)
             title += f"   R-hat {checks.rhat[j]:.3f}, {checks.ess_bulk[j]:,.0f} effective draws"
             title += f", {checks.divergences} divergences (x)" * bool(checks.divergences)

@@ -1,32 +1,27 @@
 """Prior, likelihood and posterior on one pair of axes."""
 
-from collections.abc import Callable
-from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from scipy import stats
 
 from bayesjax.engine.mapping import map_problems
 from bayesjax.fitting.arrays import fit
-from bayesjax.model.conjugate import ConjugatePrior, Zellner
-from bayesjax.model.families import Gaussian
-from bayesjax.model.independent import Independent, scalar
 from bayesjax.model.observed import observe
-from bayesjax.model.population import Population
+from bayesjax.model.scales import density_of
+from bayesjax.priors.density import log_prob
+from bayesjax.priors.independent import Independent
 from bayesjax.reduce.batch import reduce_rows
-from bayesjax.report.case import Case, extras_of, one_case, require_answer
+from bayesjax.report.case import Case, one_case, require_answer
 from bayesjax.report.plots import style
 from bayesjax.report.plots.densities import POINTS, density, from_cdf, span
 from bayesjax.report.plots.style import BLUE, GREY, ORANGE, plain
 from bayesjax.report.routes import quietly
 from bayesjax.results.proportion import BetaPosterior
 from bayesjax.routes.laplace import Laplace
-
-Density = Callable[[np.ndarray], np.ndarray]
 
 
 def plot_update(
@@ -51,7 +46,7 @@ def plot_update(
         raise TypeError("plot_update needs the fitted data too, for the likelihood")
     case = one_case(result, data, y, group, options)
     j = case.whole.parameter(term)
-    if j == case.post.k:
+    if j >= case.post.k:
         raise ValueError(f"plot_update shows a coefficient, and {term} is not one")
     return draw_update(case, style.axes(ax), j)
 
@@ -88,65 +83,60 @@ def draw_update(case: Case, ax: Any, j: int) -> Any:
     ends = span(post, j)
     if not np.isfinite(ends).all():
         raise style.NothingToPlot(f"The data do not identify {name!r}; choose another term.")
-    flat = {} if isinstance(post.family, Gaussian) else {"prior": Independent(None)}
-    model: dict = flat | {"family": post.family, "method": Laplace() if flat else None}
+    model: dict = {"family": post.family}
     if post.prior.knows_noise:
-        model["family"] = Gaussian(post.prior.sigma)
-    alone = quietly(lambda: fit(rows.X, rows.y, **model, **extras_of(rows)))
+        model["family"] = type(post.family)(post.prior.sigma)
+    elif not post.family.reduces:
+        model |= {"prior": Independent(None), "method": Laplace()}
+    alone = quietly(lambda: fit(rows.X, rows.y, **model, **rows.extras))
     own = span(alone, j, 0.01)
     bounded = np.isfinite(own).all()
     if bounded:
         reach = 3 * np.ptp(ends)  # a far wider likelihood would squeeze the posterior to a spike
         ends = np.append(ends, own if np.ptp(own) < reach else ends + np.array([-reach, reach]))
     grid = np.linspace(ends.min() - np.ptp(ends) / 10, ends.max() + np.ptp(ends) / 10, 2 * POINTS)
-    prior, likelihood = _prior(case, j), density(alone, j, grid) if bounded else None
-    _draw(ax, grid, prior and prior(grid), likelihood, density(post, j, grid))
+    prior, likelihood = _prior(case, j, grid), density(alone, j, grid) if bounded else None
+    _draw(ax, grid, prior, likelihood, density(post, j, grid))
     title = style.titled("Prior, likelihood and posterior", case.label)
     style.legend(style.label(ax, name, "density", title))
     return ax
 
 
-def _prior(case: Case, j: int) -> Density | None:
+def _prior(case: Case, j: int, grid: np.ndarray) -> np.ndarray | None:
     """A coefficient's prior density, or None if it is flat."""
     post, prior, rows = case.post, case.post.prior, case.rows
-
-    def one(fn: Callable[..., Any], *args: Any) -> Any:
-        return map_problems(fn, (), *args, dtype=np.float64)
-
-    prior = prior.coef if prior.knows_noise else prior
-    if isinstance(prior, Independent) and prior.joint is not None:
-        root = np.linalg.inv(prior.joint.mixing)
-        return stats.norm(prior.joint.loc[j], np.linalg.norm(root[j])).pdf
-    if isinstance(prior, Population):
-        return None if prior.mean is None else stats.norm(prior.mean[j], prior.sd[j]).pdf
-    if isinstance(prior, Independent):
-        for stacked, columns in zip(prior.coef, prior.columns or (), strict=True):
-            if j in columns:
-                return partial(
-                    one, _probabilities, jax.tree.map(itemgetter(columns.index(j)), stacked)
-                )
-        return None
-    if not isinstance(prior, ConjugatePrior):
-        mixing, centre = one(_normal_belief, prior, rows, post.family)
-        root = np.linalg.inv(mixing)
-        return stats.norm(root[j] @ centre, np.linalg.norm(root[j])).pdf
-    given = one(_conjugate_rows, prior, reduce_rows(rows, (), np.dtype(np.float64)))
+    if not prior.is_conjugate or prior.knows_noise:
+        found = map_problems(_densities, (), prior, rows, post.family, grid, dtype=np.float64)
+        return None if np.isnan(found[j]).all() else found[j]
+    factor = reduce_rows(rows, (), np.dtype(np.float64))
+    given = map_problems(_conjugate_rows, (), prior, factor, dtype=np.float64)
     if not given.x[:, j].any():
         return None
     root = np.linalg.pinv(given.x)[j]
     centre, unit = root @ given.y, np.linalg.norm(root)
-    if isinstance(prior, Zellner):  # flat on log sigma, so it is drawn at sigma's estimate
-        return stats.norm(centre, unit * post.sigma.quantile(0.5)).pdf
-    return stats.t(given.df, centre, unit * np.sqrt(given.ss / given.df)).pdf
+    if not prior.is_proper:  # flat on log sigma, so it is drawn at sigma's estimate
+        return stats.norm.pdf(grid, centre, unit * post.sigma.quantile(0.5))
+    return stats.t.pdf(grid, given.df, centre, unit * np.sqrt(given.ss / given.df))
 
 
-def _probabilities(distribution: Any, grid: jax.Array) -> jax.Array:
-    return jnp.exp(jax.vmap(lambda x: scalar(distribution.log_prob(x)))(grid))
-
-
-def _normal_belief(prior: Any, rows: Any, family: Any) -> tuple[jax.Array, jax.Array]:
-    belief = prior.belief(observe(rows, family, rows.X.dtype), family)
-    return belief.mixing, belief.centre
+def _densities(prior: Any, rows: Any, family: Any, grid: jax.Array) -> jax.Array:
+    """`(k, grid)`, and NaN where flat. Mixed values that are not Normal are the coefficients."""
+    own = density_of(prior, observe(rows, family, grid.dtype), family)[0]
+    if not all(type(d) is dist.Normal for d in own.stacks) or own.flat.any():
+        found = jnp.full((rows.k, len(grid)), jnp.nan)
+        for d, columns in own.kinds:
+            found = found.at[columns].set(
+                jax.vmap(jax.vmap(log_prob, (None, 0)), (0, None))(d, grid)
+            )
+        return jnp.exp(found)
+    P, p, _ = own.rows()
+    root = jnp.linalg.inv(P)
+    sds = jnp.sqrt(
+        (jnp.ones_like(p)[None] if own.bend is None else own.bend.spreads(own.blocks)) ** 2
+        @ root.T**2
+    )
+    each = jax.lax.map(lambda x: jax.scipy.stats.norm.pdf(x, (root @ p)[None], sds).mean(0), grid)
+    return each.T
 
 
 def _conjugate_rows(prior: Any, factor: Any) -> Any:

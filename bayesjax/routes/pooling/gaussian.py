@@ -15,15 +15,16 @@ from jax.scipy.special import gammaln, logsumexp
 from bayesjax.engine.axes import flat_take
 from bayesjax.engine.mapping import map_problems
 from bayesjax.model.closed_form import closed_form
-from bayesjax.model.conditional import Spectrum, blocks, triangular_spectrum
-from bayesjax.model.conjugate import Jeffreys
-from bayesjax.model.population import Pooled, Population, ScaledInverseChi
+from bayesjax.model.conditional import Spectrum, stack, triangular_spectrum
 from bayesjax.model.scale_mixture import population_branch
 from bayesjax.numerics.arrays import Array, cast, is_traced
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.quadrature import COARSE
 from bayesjax.numerics.status import Status
+from bayesjax.priors.density import ScaledInverseChi
+from bayesjax.priors.jeffreys import Jeffreys
+from bayesjax.priors.population import Pooled, Population
 from bayesjax.reduce.factor import Factor
 from bayesjax.routes.pooling.hyperposterior import draw_parameters
 from bayesjax.routes.pooling.parameters import Parameterisation, Units
@@ -69,7 +70,7 @@ def group_evidence(
         branch = population_branch(group, draw)
         found, (log_sigma, log_mass) = branch.found, branch.log_mass()
     else:
-        found = triangular_spectrum(blocks(group, draw.one(shape.k)))
+        found = triangular_spectrum(stack(group, draw.one(shape.k)))
         log_sigma = jnp.zeros(1, point.dtype)
         log_mass = found.log_evidence(log_sigma)
     value = logsumexp(log_mass)

@@ -11,9 +11,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.model.population import Population
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.pytree import replace, settings
+from bayesjax.priors.population import Population
 from bayesjax.reduce.factor import Factor
 
 MEAN_SCALE = 10.0  # of a Student-t with 3 degrees of freedom

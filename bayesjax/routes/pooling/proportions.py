@@ -7,11 +7,12 @@ whose priors suit rare events as well as common ones.
 import numpy as np
 from scipy.special import digamma, expit, logit
 
-from bayesjax.model.beta import log_pmf
 from bayesjax.model.pooling_checks import proportion_status
 from bayesjax.numerics.arrays import Array, is_traced
+from bayesjax.numerics.beta import log_pmf
 from bayesjax.numerics.pytree import settings
 from bayesjax.routes.pooling.hyperposterior import draw_parameters
+from bayesjax.storage.schema import saved_as
 
 # m ~ Normal(0, 3), and t ~ LogNormal(log 0.4, 1.25), which has 95% between 0.03 and 4.6.
 LOGIT_SD, SPREAD_MEDIAN, LOG_SPREAD_SD = 3.0, 0.4, 1.25
@@ -23,6 +24,7 @@ def _shapes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return 1 / (expit(-m) * spread**2), 1 / (expit(m) * spread**2)
 
 
+@saved_as("learnt_beta")
 @settings
 class LearntBeta:
     """Marks a posterior whose prior is pooled, and learns it again after an update."""

@@ -15,14 +15,16 @@ import numpy as np
 from bayesjax.engine.axes import flat_take
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.tiles import loop_tile
-from bayesjax.model.families import Family
-from bayesjax.model.observed import observe
-from bayesjax.model.population import Population
-from bayesjax.model.regression import start_regression
+from bayesjax.families.base import Family
+from bayesjax.model.observed import linearised, observe
+from bayesjax.model.scales import density_of
+from bayesjax.model.start import start_regression
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import natural
 from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, is_usable
+from bayesjax.priors.population import Population
 from bayesjax.reduce.factor import Factor, factorise
 from bayesjax.reduce.rows import Rows
 from bayesjax.routes.pooling.gaussian import Evidence, alone, refuse_traced
@@ -42,33 +44,32 @@ MIN_CURVATURE = 0.02
 
 def _linearised(rows: Rows, family: Family) -> Factor:
     data = observe(rows, family, jnp.float64)
-    response, weights = family.linearised(data.rows)[0], (data.power > 0).astype(jnp.float64)
+    response, weights = linearised(data, family)[0], (data.power > 0).astype(jnp.float64)
     factor = factorise(Rows(data.rows.X, response, weights, data.rows.offset), weights)
     return replace(factor, valid=data.status == 0)
 
 
 def _stand_in(rows: Rows, prior: Population, family: Family) -> tuple[Factor, Array]:
-    """One group's pseudo-data, for a sigma of 1, and the mode of its extra parameter's log."""
+    """One group's pseudo-data, for a sigma of 1, and the mode of log sigma, or 0."""
     like, k = jnp.zeros((), jnp.float64), rows.k
     start, data = (
         start_regression(rows, prior, family, like, thorough=False),
         observe(rows, family, like.dtype),
     )
-    frame, belief = start.target.frame, prior.belief(data, family)
-    log_extra, seen = frame.base[k:].sum(), data.rows
+    frame, density, seen = start.target.frame, density_of(prior, data, family)[0], data.rows
+    at = natural(family.blocks, frame.base[k:])
+    sigma = at.get("sigma", like + 1)
     # In the population's own coordinates, where the prior is a standard Normal.
-    root = invert_upper(belief.mixing)
-    design, centre = seen.X @ root, seen.X @ root @ belief.centre + seen.offset
-    usual = (
-        family.linearised(seen)[1] * seen.weights * jnp.exp(-2 * log_extra * (not family.discrete))
-    )
+    root = invert_upper(density.mixing)
+    design, centre = seen.X @ root, seen.X @ root @ density.centre + seen.offset
+    usual = family.each_row(family.linearised, seen)[1] * seen.weights / sigma**2
     nodes, shares = HERMITE[0][:, None], HERMITE[1] / HERMITE[1].sum()
-    slope_at = jax.grad(lambda eta: family.kernel(eta, log_extra, seen).sum())
+    slope_at = jax.grad(lambda eta: family.each_row(family.log_prob, seen, eta[None], **at).sum())
 
     def smooth(_: Array, state: tuple) -> tuple:
         mean, sd = state[:2]
-        at = mean[None] + nodes * sd[None]
-        slope, bend = jax.vmap(lambda eta: jax.jvp(slope_at, (eta,), (jnp.ones_like(eta),)))(at)
+        etas = mean[None] + nodes * sd[None]
+        slope, bend = jax.vmap(lambda eta: jax.jvp(slope_at, (eta,), (jnp.ones_like(eta),)))(etas)
         curvature = jnp.maximum(
             -shares @ bend, usual * (1e-9 if family.discrete else MIN_CURVATURE)
         )
@@ -85,7 +86,7 @@ def _stand_in(rows: Rows, prior: Population, family: Family) -> tuple[Factor, Ar
     response, weights = jax.lax.fori_loop(0, SMOOTHING_STEPS, smooth, laplace + laplace)[2:]
     factor = factorise(Rows(seen.X, response, weights, seen.offset), like)
     sound = factor.valid & is_usable(start.status) & (factor.n == data.n)
-    return replace(factor, valid=sound), log_extra
+    return replace(factor, valid=sound), jnp.log(sigma)
 
 
 def _over(fn: object, parts: Sequence[Rows], *shared: object) -> tuple:
@@ -126,14 +127,14 @@ def learn_by_stand_ins(parts: Sequence[Rows], family: Family) -> tuple[Populatio
     teaches = np.flatnonzero(first.valid & (first.n > 0))
     if len(teaches) == 0:
         raise ValueError("Pooled has nothing to learn from: no group has enough usable rows")
-    units = Units.of(flat_take(first, (count,), teaches), link_scale=family.discrete)
+    units = Units.of(flat_take(first, (count,), teaches), link_scale=not family.has_sigma)
     shape = Parameterisation(k, noise=False)
     point, sigma = shape.start(), units.size
     evidence = Evidence(flat_take(first, (count,), teaches), shape)
 
     def population(points: np.ndarray) -> Population:
         found = units.restore(evidence.population(points))
-        if family.extra != "sigma":
+        if not family.has_sigma:
             return found
         return replace(
             found, dfs=np.full(len(points), SIGMA_DF), scales=np.full(len(points), sigma)
@@ -145,12 +146,12 @@ def learn_by_stand_ins(parts: Sequence[Rows], family: Family) -> tuple[Populatio
     noisy = (residual.df > 0) & (status != Status.PERFECT_FIT)
     settled, taught = False, teaches
     for _ in range(MAX_ROUNDS):
-        factor, log_extra = _over(_stand_in, parts, population(point[None]), family)
+        factor, log_sigma = _over(_stand_in, parts, population(point[None]), family)
         teaches = np.flatnonzero(factor.valid & (factor.n > 0))
         if len(teaches) == 0:
             break
         shows = teaches[noisy[teaches]] if noisy[teaches].any() else teaches
-        before, sigma = sigma, float(np.exp(np.median(log_extra[shows])))
+        before, sigma = sigma, float(np.exp(np.median(log_sigma[shows])))
         # The stand-ins' noise is 1 whatever the response's unit, so that unit moves to the design.
         standard = units.standardise(flat_take(factor, (count,), teaches))
         evidence = Evidence(
@@ -161,7 +162,7 @@ def learn_by_stand_ins(parts: Sequence[Rows], family: Family) -> tuple[Populatio
         moved = point - previous
         # One group's log sigma is known to about 1 / sqrt(2 n), and their median no worse.
         drift = np.log(sigma / before) ** 2 * 2 * np.median(factor.n[teaches])
-        distance = np.sum((scores @ moved) ** 2) + moved @ moved + drift * (family.extra == "sigma")
+        distance = np.sum((scores @ moved) ** 2) + moved @ moved + drift * family.has_sigma
         if settled := bool(distance < SETTLED**2):
             break
 

@@ -1,0 +1,66 @@
+"""Successes out of trials, with the logit link."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import betainc, gammaln
+
+from bayesjax.families.base import Family, Moments
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import Values
+from bayesjax.numerics.special import softplus
+
+
+class Binomial(Family):
+    support = "count"
+    columns: ClassVar[tuple[str, ...]] = ("trials",)
+    log_concave = True
+
+    def in_support(self, y: Array, at: Values) -> Array:
+        return super().in_support(y, at) & (at.trials == jnp.round(at.trials)) & (y <= at.trials)
+
+    def log_prob(self, y: Array, at: Values) -> Array:
+        return y * at.eta - at.trials * softplus(at.eta)
+
+    def log_constant(self, y: Array, at: Values) -> Array:
+        return gammaln(at.trials + 1) - gammaln(y + 1) - gammaln(at.trials - y + 1)
+
+    def mean(self, at: Values) -> Array:
+        return at.trials * jax.nn.sigmoid(at.eta)
+
+    def variance(self, at: Values) -> Array:
+        return self.mean(at) * jax.nn.sigmoid(-at.eta)
+
+    def cdf(self, y: Array, at: Values) -> Array:
+        below = betainc(jnp.maximum(at.trials - y, 1), y + 1, jax.nn.sigmoid(-at.eta))
+        return jnp.where(y >= at.trials, 1, below)
+
+    def sample(self, key: jax.Array, at: Values) -> Array:
+        return jax.random.binomial(key, at.trials, jax.nn.sigmoid(at.eta), dtype=at.eta.dtype)
+
+    def linearised(self, y: Array, at: Values) -> tuple[Array, Array]:
+        successes, failures = y + 0.5, at.trials - y + 0.5
+        information = successes * failures * at.trials / (at.trials + 1) ** 2
+        return jnp.log(successes / failures), information
+
+    def typical(self, moments: Moments) -> dict[str, tuple[Array, Array]]:
+        return {"eta": (-moments.weights @ moments.rows.offset / moments.total, 1)}
+
+
+class Bernoulli(Binomial):
+    """One trial, for which all is quicker."""
+
+    columns = ()
+
+    def log_prob(self, y: Array, at: Values) -> Array:
+        return y * at.eta - softplus(at.eta)
+
+    def log_constant(self, y: Array, at: Values) -> Array:
+        return 0.0
+
+    def cdf(self, y: Array, at: Values) -> Array:
+        return jnp.where(y >= 1, 1, jax.nn.sigmoid(-at.eta))
+
+    def sample(self, key: jax.Array, at: Values) -> Array:
+        return jax.random.bernoulli(key, jax.nn.sigmoid(at.eta))

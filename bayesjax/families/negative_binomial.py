@@ -1,0 +1,30 @@
+"""Counts of mean mu and variance mu + mu^2 / phi, with the log link."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import betainc
+
+from bayesjax.families.shared import Counts, Dispersed
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import Values
+from bayesjax.numerics.special import log_rising, softplus
+
+
+class NegativeBinomial(Counts, Dispersed):
+    def log_prob(self, y: Array, at: Values) -> Array:
+        phi = at.dispersion
+        return log_rising(phi, y) + y * at.eta - (phi + y) * softplus(at.eta - jnp.log(phi))
+
+    def variance(self, at: Values) -> Array:
+        return jnp.exp(at.eta) + jnp.exp(2 * at.eta - jnp.log(at.dispersion))
+
+    def cdf(self, y: Array, at: Values) -> Array:
+        return betainc(at.dispersion, y + 1, jax.nn.sigmoid(jnp.log(at.dispersion) - at.eta))
+
+    def sample(self, key: jax.Array, at: Values) -> Array:
+        rate_key, key = jax.random.split(key)
+        noise = jax.random.loggamma(rate_key, at.dispersion, (), at.eta.dtype)
+        return super().sample(key, at | {"eta": at.eta + noise - jnp.log(at.dispersion)})
+
+    def linearised(self, y: Array, at: Values) -> tuple[Array, Array]:
+        return jnp.log(y + 0.5), (y + 0.5) / (y + 1.5)

@@ -1,0 +1,35 @@
+"""`load`, which must find the class of every kind of result."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from bayesjax.fitting import classical, proportions  # noqa: F401  (they define the array results)
+from bayesjax.storage import archive
+from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.schema import CLASSES, SCHEMA
+
+
+def _find_class(kind: str) -> None:
+    if kind not in CLASSES and SCHEMA.get(kind) != SCHEMA["family"]:
+        import_module("bayesjax.tables.result")
+
+
+def load(path: PathLike, *, functions: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+    """Open what a result's `save` wrote. Its arrays come back as NumPy's, and no code is run.
+
+    `functions` are the caller's own that a table's formula uses. A file that is damaged, or from a
+    later release, raises `LoadError`.
+
+    >>> bj.fit([[1, 0], [1, 1], [1, 2]], [1, 2, 4]).save("line.bjx")
+    >>> load("line.bjx").coef.mean.round(4)
+    array([0.8333, 1.5   ])
+    """
+    result = archive.load(path, _find_class)
+    if not functions:
+        return result
+    if not hasattr(result, "spec"):
+        raise ValueError(f"{path} is not the fit of a table, so it takes no functions")
+    own = {name: functions.get(name, held) for name, held in result.spec.functions.items()}
+    return replace(result, spec=replace(result.spec, functions=own))

@@ -1,0 +1,42 @@
+"""Fixed sets of points that stand for a standard Normal."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtri
+
+ROUNDS, DIRECTIONS = 100, 256
+
+
+@cache
+def normal_points(count: int, size: int) -> np.ndarray:
+    """Evenly spread, mirrored points whose mean and covariance are those of a standard Normal."""
+    from scipy.stats import qmc
+
+    cube = qmc.Sobol(size, seed=0).random_base2((count // 2 - 1).bit_length())[: count // 2]
+    half = ndtri(cube * (1 - 1e-9) + 5e-10)
+    points = np.concatenate([half, -half, np.zeros((count % 2, size))])
+    if count < 4 * size:
+        return points / points.std(0)
+    return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / count)).T
+
+
+@cache
+def even_cloud(count: int, size: int) -> np.ndarray:
+    """Points that are near Normal along every direction, by the sliced Wasserstein distance.
+
+    A smooth kernel hardly rearranges its particles, so their quantiles owe much to their start.
+    """
+    points, random = normal_points(count, size), np.random.default_rng(0)
+    if count < 4 * size:
+        return points
+    scores = ndtri((np.arange(count) + 0.5) / count)
+    scores /= scores.std()
+    for rate in np.linspace(1, 0.1, ROUNDS) * min(size, DIRECTIONS / 8):
+        directions = random.standard_normal((DIRECTIONS, size))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        along = directions @ points.T
+        wanted = scores[along.argsort().argsort()]
+        points = points + rate / DIRECTIONS * (wanted - along).T @ directions
+    points = points - points.mean(0)
+    return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / count)).T

@@ -1,0 +1,129 @@
+"""A posterior as ArviZ takes it."""
+
+from importlib import metadata
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesjax.engine.machine import require_memory
+from bayesjax.engine.mapping import map_problems
+from bayesjax.numerics.blocks import Draws
+from bayesjax.numerics.pytree import replace
+from bayesjax.numerics.status import Status
+from bayesjax.reduce.rows import Rows
+from bayesjax.results.batch import Count
+from bayesjax.results.components import at_draws
+from bayesjax.results.samples import Samples
+
+# Independent draws are dealt into this many chains, so that ArviZ's R-hat has some to compare.
+CHAINS = 4
+_SAMPLE = ("chain", "draw")
+_TOO_LARGE = "export some of the problems, or fewer draws"
+
+
+def to_arviz(
+    post: Any, axes: dict[str, Any], terms: Any, num_draws: int, key: Any, observed: Any
+) -> Any:
+    """An `InferenceData` under ArviZ 0.x, and otherwise the `xarray.DataTree` of ArviZ 1.x.
+
+    `post` is flattened, and `axes` has the coordinates of the batch. `observed` is None, or flat
+    rows with each one's problem and number.
+    """
+    draws, shape = _chains(post, num_draws, key), tuple(map(len, axes.values()))
+
+    def unflat(values: np.ndarray) -> np.ndarray:
+        return np.moveaxis(values, 0, 2).reshape(values.shape[1:3] + shape + values.shape[3:])
+
+    posterior, coords = {}, dict(axes)
+    for block in post.layout:
+        own = [f"{block.name}_dim_{i}" for i in range(len(block.shape))]
+        own, labels = (
+            (["term"], terms) if post.family and block.name == "coef" else (own, block.labels)
+        )
+        coords |= {own[0]: list(labels)} if labels else {}
+        posterior[block.name] = ((*_SAMPLE, *axes, *own), unflat(draws[block.name]))
+    status = np.array([status.label for status in Status])[post.status].reshape(shape)
+    groups: dict[str, Any] = {
+        "posterior": (posterior, coords),
+        "constant_data": ({"status": (tuple(axes), status)}, axes),
+    }
+    if "accept_rate" in (post.checks or ()):
+        each = unflat(post.form.diverging)
+        rate = np.broadcast_to(post.checks.accept_rate.reshape(shape), each.shape)
+        statistics = {
+            # ArviZ's plots need one flag for each draw.
+            "diverging": (_SAMPLE, each.reshape(*each.shape[:2], -1).any(-1)),
+            "problem_diverging": ((*_SAMPLE, *axes), each),
+            "acceptance_rate": ((*_SAMPLE, *axes), rate),
+        }
+        groups["sample_stats"] = (statistics, axes)
+    return _container(groups | (_observations(post, axes, draws, *observed) if observed else {}))
+
+
+def _chains(post: Any, num_draws: int, key: Any) -> Draws:
+    """`(problem, chain, draw, *block)`."""
+    if isinstance(post.form, Samples):
+        _ = post.form.flat  # raises where no draws were kept
+        return post.draws
+    total = CHAINS * Count(num_draws).value
+    require_memory(16 * len(post) * total * post.size, "these draws", _TOO_LARGE)
+    found = post.sample(key, total)
+    return jax.tree.map(lambda a: a.reshape(len(a), CHAINS, num_draws, *a.shape[2:]), found)
+
+
+def _log_density(row: Rows, draws: Draws, post: Any) -> jax.Array:
+    """Of one row, under each of its problem's draws."""
+    family, rows = post.family, jax.tree.map(lambda a: a[None], row).filled(draws.coef.dtype)
+    row = jax.tree.map(lambda a: a[0], family.rounded(rows))
+    each = jax.vmap(lambda at: family.log_prob(row.y, at) + family.log_constant(row.y, at))
+    return each(at_draws(post, draws, row)) * (1 if family.precisions else row.weights)
+
+
+def _observations(
+    post: Any, axes: dict[str, Any], draws: Draws, rows: Rows, codes: Any, numbers: Any
+) -> dict[str, Any]:
+    """The rows that were used, of the problems that have every parameter, along one dimension."""
+    answered = np.append(np.isfinite(draws.coef[:, 0, 0]).all(-1), False)
+    kept, (_, chains, length, _) = np.flatnonzero(rows.used() & answered[codes]), draws.coef.shape
+    require_memory(8 * len(kept) * chains * length, "the pointwise log likelihoods", _TOO_LARGE)
+    rows, codes = jax.tree.map(lambda a: a[kept], rows), codes[kept]
+    draws = jax.tree.map(lambda a: a.reshape(len(a), chains * length, *a.shape[3:]), draws)
+    model = replace(post, form=None, checks=None, data=None, learnt=None, remainder=None)
+    density, order = np.empty((chains * length, len(kept))), np.argsort(codes, kind="stable")
+    for mine in filter(len, np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)):
+        part = jax.tree.map(itemgetter(mine), rows)
+        own = jax.tree.map(itemgetter(codes[mine[0]]), (draws, model))
+        found = map_problems(
+            _log_density, mine.shape, part, shared=own, dtype=float, work=len(density)
+        )
+        density[:, mine] = found.T
+    coords = {"observation": np.arange(len(kept)), "row": ("observation", numbers[kept])}
+    places = np.unravel_index(codes, tuple(map(len, axes.values()))) if axes else ()
+    for (axis, labels), place in zip(axes.items(), places, strict=True):
+        coords[f"of_{axis}"] = ("observation", np.asarray(labels)[place])
+    pointwise = density.reshape(chains, length, -1)
+    return {
+        "log_likelihood": ({"y": ((*_SAMPLE, "observation"), pointwise)}, coords),
+        "observed_data": ({"y": ("observation", rows.y)}, coords),
+    }
+
+
+def _container(groups: dict[str, Any]) -> Any:
+    import xarray
+
+    attrs = {"inference_library": "bayesjax"}
+    sets = {name: xarray.Dataset(data, coords, attrs) for name, (data, coords) in groups.items()}
+    for name, found in sets.items():
+        unlabelled = (dim for dim in found.dims if dim not in found.coords)
+        sets[name] = found.assign_coords({dim: np.arange(found.sizes[dim]) for dim in unlabelled})
+    try:
+        legacy = metadata.version("arviz").startswith("0.")
+    except metadata.PackageNotFoundError:
+        legacy = False
+    if not legacy:
+        return xarray.DataTree.from_dict(sets)
+    import arviz
+
+    return arviz.InferenceData(**sets)  # type: ignore[arg-type]

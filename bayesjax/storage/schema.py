@@ -1,0 +1,72 @@
+"""What a saved fit holds, written down apart from the classes; docs/saving.md explains it.
+
+A class says which kind it is saved as, and may call a field anything. A change to `SCHEMA` is a
+change of format, and needs a new `VERSION` and a migration.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+VERSION = 2
+SCHEMA = {
+    "table_fit": "posterior terms rows spec groups library digests",
+    "table_spec": "design by roles functions missing similar",
+    "design": "text others kinds levels learnt paired out_of sigma ranks",
+    "row_counts": "read left_out missing",
+    "group_keys": "keys",
+    "posterior": "status form diagnostics method blocks family uses data prior learnt "
+    "remainder seed",
+    "least_squares": "status n coef",
+    "proportions": "status successes trials prior learn",
+    "outcome": "form checks status",
+    "closed_form": "coef running",
+    "mixture": "coef sigma pooled",
+    "normal": "mean basis",
+    "samples": "values diverging mean sd table cov walked matched",
+    "student": "loc unit scale df",
+    "beta": "alphas betas",
+    "learnt_beta": "",
+    "block": "name shape constraint labels reported",
+    "factor": "x y constant n count log_weight valid",
+    "remainder": "triangle tallies",
+    "problem_summary": "n span prior_shape",
+    "solution": "coef root rss log_det null slack lengths",
+    "running": "solved prior age log_evidence",
+    "solved": "mix kept lengths unit identified rank log_det condition extreme "
+    "coef rss total terms finite",
+    "prior_rows": "x y df scale log_det valid",
+    "seed": "words",
+    "conjugate": "mean precision df scale root precision_axes",
+    "independent": "coef blocks columns",
+    "joint_normal": "loc mixing",
+    "known_noise": "coef sigma is_proper",
+    "population": "means roots dfs scales terms settled",
+    # Any other of these three is saved by its name and its constructor's arguments.
+    "family": "name settings",
+    "prior": "name settings",
+    "route": "name settings",
+}
+T = TypeVar("T", bound=type)
+
+
+@dataclass(frozen=True)
+class Record:
+    """Stored data, before any class has been given it."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+# For each kind, its class and the attribute that holds each field.
+CLASSES: dict[str, tuple[type, dict[str, str]]] = {}
+
+
+def saved_as(kind: str, **attributes: str) -> Callable[[T], T]:
+    """`attributes` names those that are not called as their fields are."""
+
+    def bind(cls: T) -> T:
+        CLASSES[kind] = cls, {field: attributes.get(field, field) for field in SCHEMA[kind].split()}
+        return cls
+
+    return bind
