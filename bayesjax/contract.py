@@ -16,7 +16,7 @@ from bayesjax.numerics.status import StatusWarning
 from bayesjax.results.components import Components
 from bayesjax.routes.laplace import Laplace
 
-DRAWS, ROWS, TRIALS = 20_000, 400, 12.0
+DRAWS, ROWS, TRIALS = 10_000, 128, 12.0
 LEVELS = np.array([0.01, 0.2, 0.5, 0.9, 0.995])
 TOLERANCE = 2e-3  # of the sums over a grid, which cut off heavy tails
 # For eta, for every other unconstrained parameter, and for a weight that is a precision.

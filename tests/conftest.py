@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from jaxtyping import install_import_hook
 
+from tests.support import axes
+
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 # XLA aborts on a flag that it does not know, so later versions get only the harmless one.
 QUICK_FLAGS = "--xla_llvm_disable_expensive_passes=true" + (
@@ -28,7 +30,17 @@ def checking_axes():
         file for file in (root / "bayesjax").rglob("*.py") if AXES.search(file.read_text("utf-8"))
     )
     names = [".".join(file.relative_to(root).with_suffix("").parts) for file in files]
-    install_import_hook(names, "beartype.beartype")
+    install_import_hook(names, f"{axes.__name__}.checked")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [] if config.getoption("--all") else [i for i in items if i.get_closest_marker("slow")]
+    config.hook.pytest_deselected(items=slow)
+    items[:] = [item for item in items if item not in slow]
 
 
 def pytest_configure(config):

@@ -19,7 +19,9 @@ FLAT = dist.LogNormal(0.0, 1e4)  # on the log of a dispersion
 @pytest.fixture(scope="module")
 def countries(reference):
     table = pd.read_csv(reference / "real" / "gapminder.csv")
-    return table.assign(income=np.log(table.gdpPercap), lived=table.lifeExp / 100)
+    return table.reset_index(drop=True).assign(
+        income=np.log(table.gdpPercap), lived=table.lifeExp / 100
+    )
 
 
 def fit(formula, table, family="gaussian", sigma=None, **blocks):
@@ -74,9 +76,9 @@ def test_predictors_for_sigma(countries):
     weights, family = np.ones(len(countries)), sm.families.Gamma(sm.families.links.Log())
     for _ in range(25):
         mean = smf.wls("lifeExp ~ income + year", countries, weights).fit()
-        spread = smf.glm("r ~ continent", countries.assign(r=mean.resid**2), family=family).fit(
-            scale=2.0
-        )
-        weights = 1 / spread.fittedvalues
+        spread = smf.glm(
+            "r ~ continent", countries.assign(r=np.asarray(mean.resid) ** 2), family=family
+        ).fit(scale=2.0)
+        weights = 1 / np.asarray(spread.fittedvalues)
     coef, stderr = (np.append(getattr(mean, a), getattr(spread, a) / 2) for a in ("params", "bse"))
     assert_agrees(post, coef, stderr, sd_error=0.3)  # theirs takes each part as known for the other

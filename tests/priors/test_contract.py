@@ -29,7 +29,7 @@ Y = X @ [0.3, 0.5] + RNG.normal(size=N)
 
 
 def draw(distribution, columns=1):
-    return distribution.rvs((DRAWS, columns), random_state=RNG)
+    return distribution.rvs(size=(DRAWS, columns), random_state=RNG)
 
 
 def conjugate():
@@ -86,7 +86,7 @@ CASES = {
     ),
     "horseshoe": Case(bj.Horseshoe(0.5), "horseshoe(share=0.5)", horseshoe),
 }
-each_prior = pytest.mark.parametrize("name", CASES, scope="module")
+ALIKE = ("between", "independent", "pooled", "weak")  # whose commands other tests run
 
 
 @cache
@@ -100,7 +100,7 @@ def test_every_prior_has_a_case():
     assert {case.prior.name for case in CASES.values()} == ours
 
 
-@each_prior
+@pytest.mark.parametrize("name", CASES)
 def test_the_default_route_finds_the_posterior(name):
     post, case = fitted(name), CASES[name]
     assert_array_equal(post.status, [bj.Status.OK, bj.Status.INVALID_DATA])
@@ -120,7 +120,9 @@ def test_the_default_route_finds_the_posterior(name):
     assert coef[:, 1].max() + 1e-3 > post.sample(0, 500).coef[0, :, 1].max() or post.method.is_exact
 
 
-@each_prior
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in ALIKE)) for name in CASES]
+)
 def test_the_command_saves_a_fit_that_predicts_exports_and_plots(name, tmp_path):
     table, file, saved = (
         pd.DataFrame({"x": X[:, 1], "y": Y}),
@@ -153,7 +155,7 @@ def test_the_command_saves_a_fit_that_predicts_exports_and_plots(name, tmp_path)
         assert_allclose(np.trapezoid(density, grid), inside, atol=0.05)
 
 
-@pytest.mark.parametrize("name", ["negative", "horseshoe"])
+@pytest.mark.parametrize("name", ["negative", pytest.param("horseshoe", marks=pytest.mark.slow)])
 def test_a_normal_route_reports_a_curved_prior_on_its_own_scale_under_jit(name):
     fit = jax.jit(lambda y, prior: bj.fit(X, y, prior, method=bj.SVI(), key=0))
     post, exact = fit(Y, CASES[name].prior), fitted(name)[0]

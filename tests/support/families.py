@@ -50,7 +50,8 @@ class Case:
     options: dict = field(default_factory=dict)  # of a table's fit, and of the command
 
 
-X = np.random.default_rng(0).normal(size=(400, 3))
+# As many rows as `check_family` and a padded group have, so that all share compiled programs.
+X = np.random.default_rng(0).normal(size=(128, 3))
 COEF, TRIALS = np.array([0.6, -0.4]), 12
 CASES = {
     "gaussian": Case("gaussian", normal, (1.5,)),
