@@ -37,10 +37,16 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked slow")
 
 
+def is_slow(item):
+    """`slow("a", "b")` marks only the cases whose ids hold one of those."""
+    case = item.name.partition("[")[2]
+    return any(not m.args or any(a in case for a in m.args) for m in item.iter_markers("slow"))
+
+
 def pytest_collection_modifyitems(config, items):
-    slow = [] if config.getoption("--all") else [i for i in items if i.get_closest_marker("slow")]
+    slow = [] if config.getoption("--all") else list(filter(is_slow, items))
     config.hook.pytest_deselected(items=slow)
-    items[:] = [item for item in items if item not in slow]
+    items[:] = [item for item in items if not (slow and is_slow(item))]
 
 
 def pytest_configure(config):

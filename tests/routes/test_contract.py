@@ -124,6 +124,7 @@ def test_results_are_immutable_pytrees_of_problems(post):
     assert_allclose(post[2].coef.interval(), np.array(post.coef.interval())[:, 2])
 
 
+@pytest.mark.slow("NUTS", "HMC")
 def test_a_problem_alone_equals_the_same_in_a_batch(route):
     keys = jax.random.split(jax.random.key(1), B)
     batch, alone = fit(route, key=keys), fit(route, X[1], Y[1], W[1], keys[1])
@@ -131,6 +132,7 @@ def test_a_problem_alone_equals_the_same_in_a_batch(route):
     assert_allclose(alone.coef.mean, batch.coef.mean[1], rtol=0, atol=1e-5 * route.error + 1e-13)
 
 
+@pytest.mark.slow("NUTS", "HMC")
 def test_padded_rows_and_a_new_key_need_no_compiling(route, post, compilations):
     y, weights = Y.copy(), W.copy()
     y[0, :50], weights[0, 50:100] = np.nan, 0
@@ -142,6 +144,7 @@ def test_padded_rows_and_a_new_key_need_no_compiling(route, post, compilations):
     assert (again.coef.mean[1:] != post.coef.mean[1:]).all() == route.random
 
 
+@pytest.mark.slow("NUTS", "HMC")
 def test_a_bad_problem_leaves_its_neighbours_alone(route, post):
     spoilt = X.copy()
     spoilt[1, 0, 1] = np.inf
@@ -161,6 +164,7 @@ def test_draws_depend_on_the_key_and_on_the_problem(route, post):
     assert (post.coef.mean[2] != post.coef.mean[3]).all() == route.random
 
 
+@pytest.mark.slow("NUTS", "SVGD", "HMC")
 def test_float32_on_request_for_numpy_input(route):
     post = bj.fit(X, Y, dense.prior("conjugate"), method=route.method, weights=W, dtype="float32")
     assert (type(post.coef.mean), post.coef.mean.dtype) == (np.ndarray, np.float32)
@@ -169,6 +173,7 @@ def test_float32_on_request_for_numpy_input(route):
     )
 
 
+@pytest.mark.slow("NUTS", "HMC", "SVGD")
 def test_float32_under_jit_and_vmap(route):
     keys = jax.random.split(jax.random.key(0), B)
     spoilt = jnp.asarray(Y).at[1, 0].set(jnp.inf)
