@@ -140,7 +140,10 @@ class Family(Plugin, make=settings):
         return True
 
     def settled(self, y: Array, terms: Sequence[str] | None, labels: Sequence[str] = ()) -> Self:
-        """With the settings that come from all the responses, their labels, or a table's terms."""
+        """With the settings that come from a table's terms, or all the responses and their labels.
+
+        `y` is None if it is traced.
+        """
         return self
 
     # The rest follows from those.

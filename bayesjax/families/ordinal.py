@@ -10,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesjax.families.base import Family, Moments, as_count
-from bayesjax.numerics.arrays import Array, is_traced
+from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, Values
 from bayesjax.numerics.special import softplus
 
@@ -52,7 +52,7 @@ class Ordinal(Family):
     def settled(self, y: Array, terms: Sequence[str] | None, labels: Sequence[str] = ()) -> Self:
         if self.is_settled or labels:
             return self if self.is_settled else type(self)(labels)
-        if is_traced(y):
+        if y is None:
             raise ValueError("under jit, name the levels, as in bj.Ordinal(levels=[1, 2, 3])")
         seen = np.unique(as_count(np.unique(np.asarray(y)).astype(float)))
         return type(self)(seen[np.isfinite(seen) & (seen == seen.round())])

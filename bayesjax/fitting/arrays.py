@@ -53,7 +53,7 @@ def fit(
         raise TypeError("y must be an array of responses, not None")
     rows, own = check_rows(X, y, weights=weights, offset=offset, trials=trials)
     family, prior, method = choose(family, prior, method, rows.uses)
-    family = family.settled(rows.y, None)
+    family = family if family.is_settled else family.settled(rows.used_y(), None)
     prior, prior_batch = prior.bind(rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     inputs = (rows, prior.inputs())

@@ -96,6 +96,10 @@ class Independent(Prior):
         return {"coef": parts.pop("coef"), "others": parts}
 
     @property
+    def sigma(self) -> Any:
+        return self.others.get("sigma")
+
+    @property
     def _each(self) -> list[Any]:
         found = jax.tree.leaves(self.coef, is_leaf=lambda d: isinstance(d, dist.Distribution))
         return [] if isinstance(self.coef, JointNormal) else found

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift
-from bayesjax.numerics.arrays import Array, Shape, as_numbers, namespace
+from bayesjax.numerics.arrays import Array, Shape, as_numbers, is_traced, namespace
 from bayesjax.numerics.pytree import struct
 
 OPTIONAL = ("weights", "offset", "trials")
@@ -40,6 +41,13 @@ class Rows:
         for column in (self.weights, self.trials):
             used = used if column is None else used & (column != 0)
         return used
+
+    def used_y(self) -> Array:
+        """The responses that a fit counts, or None if the rows are traced."""
+        if is_traced(self):
+            return None
+        rows = jax.tree.map(np.asarray, self)
+        return np.broadcast_to(rows.y, (used := rows.used()).shape)[used]
 
     def filled(self, dtype: Any) -> "Rows":
         """One problem's rows in `dtype`, with every optional column present."""

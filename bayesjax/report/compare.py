@@ -80,7 +80,7 @@ def compare(
     if rows.y is None:
         raise TypeError("y must be an array of responses, not None")
     family, prior, _ = choose(family, prior, None, rows.uses)
-    family = family.settled(rows.y, None)
+    family = family if family.is_settled else family.settled(rows.used_y(), None)
     prior, prior_batch = prior.bind(rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     chosen = _sample(math.prod(batch), max_problems, key)
@@ -120,7 +120,7 @@ def compare_table(
         spec, rows = first_rows(spec, data, read_options(reading, compare_table))
     warn([*rows.notes, *rows.counts.notes])
     family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
-    family, total = spec.settle(family, rows.y[rows.complete], rows.terms), len(rows.groups)
+    family, total = spec.settle(family, rows.grouped(), rows.terms), len(rows.groups)
     chosen = _sample(total, max_problems, key)
     prior, own = prior.bind(len(rows.terms), rows.terms)
     if own not in ((), (1,), (total,)):

@@ -92,9 +92,7 @@ def fit_table(
             read.counts.require_some()
     warn([*fresh.notes, *read.notes, *read.counts.notes])
     if posterior is None:
-        if not family.is_settled:
-            rows = read.data.rows
-            model["family"] = spec.settle(family, rows.y[rows.used()], read.terms)
+        model["family"] = spec.settle(family, read.data, read.terms)
         with showing_progress("Fitting"):
             names: dict = {"terms": read.terms, "ids": read.groups.hashes}
             posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)

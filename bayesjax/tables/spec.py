@@ -191,8 +191,11 @@ class TableSpec:
         design.levels.update({str(factor): [] for factor in coded})
         return replace(self, design=design).remembering(columns.options)
 
-    def settle(self, family: Family, y: Any, terms: Sequence[str]) -> Family:
-        return family.settled(y, terms, self.design.ranks or ())
+    def settle(self, family: Family, data: Any, terms: Sequence[str]) -> Family:
+        """With the settings that it learns from the grouped rows."""
+        if family.is_settled:
+            return family
+        return family.settled(data.rows.used_y(), terms, self.design.ranks or ())
 
     def for_one_group(self) -> "TableSpec":
         """For predicting from one group, and so from one response, with no key columns."""

@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -40,6 +41,7 @@ def test_binomial_by_laplace_under_a_flat_prior_is_maximum_likelihood(run):
     assert_allclose(ours[["mean", "sd"]].T, [theirs.params, theirs.bse], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_epilepsy_by_patient_and_a_group_s_draws_are_its_own(run, reference):
     data = pd.read_csv(reference / "real" / "epilepsy.csv")
     options = ["-f", "seizures ~ visit", "--by", "patient", "--family", "poisson"]

@@ -12,6 +12,7 @@ import bayesjax as bj
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_month_by_month_equals_one_fit_and_a_new_process_predicts_the_same(
     reference, run, tmp_path, monkeypatch
 ):

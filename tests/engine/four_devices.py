@@ -12,7 +12,6 @@ from bayesjax.engine import devices
 from tests.support import dense
 from tests.support.data import regressions
 
-METHODS = [bj.Exact(), bj.Laplace(), bj.NUTS(), bj.MCMC(), bj.SVI(), bj.SVGD()]
 DATA = regressions(batch=(7,), n=400)
 
 
@@ -20,9 +19,9 @@ def fit(method, X, y, weights):
     return bj.fit(X, y, dense.prior("conjugate"), method=method, weights=weights)
 
 
-def main(folder):
+def main(folder, names):
     assert jax.local_device_count() == 4
-    for method in METHODS:
+    for method in (getattr(bj, name)() for name in names):
         fit(method, *DATA).save(folder / f"{type(method).__name__}.bjx")
     # Short chains fail their checks, so these are also retried.
     short = bj.MCMC(num_draws=100, max_attempts=2)
@@ -37,4 +36,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

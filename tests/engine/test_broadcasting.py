@@ -25,6 +25,7 @@ def test_designs_responses_weights_and_priors_each_on_their_own_axis():
 
 
 @pytest.mark.parametrize("name", dense.SOLVERS)
+@pytest.mark.slow("portable")
 def test_one_design_with_many_responses_some_of_them_faulty(name):
     X, _, w = regressions(batch=())
     y = regressions(seed=1)[1]

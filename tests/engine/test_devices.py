@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import bayesjax as bj
-from tests.engine.four_devices import DATA, METHODS, fit
+from tests.engine.four_devices import DATA, fit
 
 COLLECTIVE = re.compile(r"= (\S+) (?:all-gather|all-reduce|all-to-all|collective-permute)\S*\(")
 
@@ -20,7 +21,9 @@ def assert_near(post, expected, error):
     assert_allclose(post.coef.sd, expected.coef.sd, rtol=error)
 
 
-def test_every_route_on_four_devices(tmp_path):
+@pytest.mark.parametrize("names", ["Exact Laplace", "MCMC NUTS SVI SVGD"])
+@pytest.mark.slow("NUTS")
+def test_every_route_on_four_devices(names, tmp_path):
     flags = (
         f"--xla_force_host_platform_device_count=4 --xla_dump_to={tmp_path} --xla_dump_hlo_as_text"
     )
@@ -29,10 +32,10 @@ def test_every_route_on_four_devices(tmp_path):
         "JAX_ENABLE_COMPILATION_CACHE": "0",  # so that every program is dumped
         "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flags}",
     }
-    command = [sys.executable, "-m", "tests.engine.four_devices", tmp_path]
+    command = [sys.executable, "-m", "tests.engine.four_devices", tmp_path, *names.split()]
     subprocess.run(command, env=os.environ | environment, cwd=Path(__file__).parents[2], check=True)
 
-    for method in METHODS:
+    for method in (getattr(bj, name)() for name in names.split()):
         post = bj.load(tmp_path / f"{type(method).__name__}.bjx")
         assert post.ok.all()
         assert_near(post, fit(method, *DATA), 0.15 if method.needs_key else 1e-9)
@@ -44,5 +47,5 @@ def test_every_route_on_four_devices(tmp_path):
         assert_near(post, expected, 0.3)  # 4 errors of 200 effective draws
 
     programs = [file.read_text() for file in tmp_path.glob("*after_optimizations.txt")]
-    assert sum("num_partitions=4" in program for program in programs) > 2 * len(METHODS)
+    assert sum("num_partitions=4" in program for program in programs) > 2 * len(names.split())
     assert {shape for program in programs for shape in COLLECTIVE.findall(program)} <= {"pred[]"}

@@ -85,6 +85,7 @@ def test_student_t_refuses_a_bad_df(df):
 
 
 @pytest.mark.parametrize(("name", "value"), [("gamma", 0), ("beta", 1), ("ordinal", 2.5)])
+@pytest.mark.slow("beta", "gamma")
 def test_a_response_outside_the_support_is_flagged(name, value):
     given = arguments(name)
     given["y"][7] = value
@@ -95,6 +96,14 @@ def test_a_response_outside_the_support_is_flagged(name, value):
 def test_bad_levels_are_refused(levels):
     with pytest.raises(ValueError, match="levels"):
         bj.Ordinal(levels)
+
+
+def test_rows_that_are_left_out_add_no_level():
+    weights = np.arange(len(X)) > 0
+    padded = ORDINAL | {"y": ORDINAL["y"] * weights, "family": "ordinal", "weights": weights}
+    assert quietly(bj.fit, **padded, method=bj.Laplace()).family == ORDINAL["family"]
+    with pytest.raises(ValueError, match="levels="):
+        jax.jit(lambda y: bj.fit(X, y, family="ordinal", key=0))(ORDINAL["y"])
 
 
 def test_ordinal_origins_move_only_the_cutpoints():

@@ -75,7 +75,7 @@ def test_predictors_for_sigma(countries):
     post = fit("lifeExp ~ income + year", countries, sigma="~ continent")
     weights, family = np.ones(len(countries)), sm.families.Gamma(sm.families.links.Log())
     for _ in range(25):
-        mean = smf.wls("lifeExp ~ income + year", countries, weights).fit()
+        mean = smf.wls("lifeExp ~ income + year", countries, weights=weights).fit()
         spread = smf.glm(
             "r ~ continent", countries.assign(r=np.asarray(mean.resid) ** 2), family=family
         ).fit(scale=2.0)

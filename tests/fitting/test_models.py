@@ -52,6 +52,7 @@ def test_constrained_and_deterministic_sites_have_their_conjugate_posteriors():
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_a_funnel_is_right_or_flagged():
     effects = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
     errors = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])

@@ -56,6 +56,7 @@ def test_zellner_refuses_a_negative_g():
 
 @pytest.mark.usefixtures("reducer")
 @pytest.mark.parametrize("g", [None, 7.0])
+@pytest.mark.slow("portable")
 def test_zellner_bayes_factor_against_the_intercept_alone(g):
     X, y, w = regressions()
     full, null = (bj.fit(columns, y, bj.Zellner(g), weights=w) for columns in (X, X[..., :1]))

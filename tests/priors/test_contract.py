@@ -86,7 +86,6 @@ CASES = {
     ),
     "horseshoe": Case(bj.Horseshoe(0.5), "horseshoe(share=0.5)", horseshoe),
 }
-ALIKE = ("between", "independent", "pooled", "weak")  # whose commands other tests run
 
 
 @cache
@@ -120,9 +119,8 @@ def test_the_default_route_finds_the_posterior(name):
     assert coef[:, 1].max() + 1e-3 > post.sample(0, 500).coef[0, :, 1].max() or post.method.is_exact
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in ALIKE)) for name in CASES]
-)
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow("between", "independent", "pooled", "weak")
 def test_the_command_saves_a_fit_that_predicts_exports_and_plots(name, tmp_path):
     table, file, saved = (
         pd.DataFrame({"x": X[:, 1], "y": Y}),
@@ -155,7 +153,8 @@ def test_the_command_saves_a_fit_that_predicts_exports_and_plots(name, tmp_path)
         assert_allclose(np.trapezoid(density, grid), inside, atol=0.05)
 
 
-@pytest.mark.parametrize("name", ["negative", pytest.param("horseshoe", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["negative", "horseshoe"])
+@pytest.mark.slow("horseshoe")
 def test_a_normal_route_reports_a_curved_prior_on_its_own_scale_under_jit(name):
     fit = jax.jit(lambda y, prior: bj.fit(X, y, prior, method=bj.SVI(), key=0))
     post, exact = fit(Y, CASES[name].prior), fitted(name)[0]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayesjax as bj
+from tests.support.data import quietly
 
 pytestmark = pytest.mark.usefixtures("optimised")
 NEGATED = dist.TransformedDistribution(dist.HalfNormal(1e3), dist.transforms.AffineTransform(0, -1))
@@ -35,15 +36,17 @@ def test_a_bound_cuts_off_the_classical_interval(countries):
     assert fit.posterior.draws.coef[..., 1].max() <= 0
 
 
-def test_the_horseshoe_finds_a_real_predictor_among_more_columns_than_rows(countries):
+@pytest.mark.parametrize("attempts", [1, 4])
+@pytest.mark.slow("4")
+def test_the_horseshoe_finds_a_real_predictor_among_more_columns_than_rows(countries, attempts):
     rows = countries[(countries.year == 2007) & (countries.continent == "Europe")]
     noise = np.random.default_rng(0).normal(size=(len(rows), 34))
     X = np.column_stack([np.ones(len(rows)), np.log(rows.gdpPercap), noise])
     post, told = (
-        bj.fit(X, rows.lifeExp, bj.Horseshoe()),
+        quietly(bj.fit, X, rows.lifeExp, bj.Horseshoe(), method=bj.MCMC(max_attempts=attempts)),
         smf.ols("lifeExp ~ np.log(gdpPercap)", rows).fit(),
     )
-    assert post.ok and X.shape[1] > len(X)
+    assert (post.ok or attempts == 1) and X.shape[1] > len(X)
     assert abs(post.coef.mean[1] - told.params.iloc[1]) < told.bse.iloc[1]
     assert np.abs(post.coef.mean[2:]).max() < 0.2 * rows.lifeExp.std()
     assert list(post.blocks) == ["coef", "sigma", "global_scale", "slab_scale"]

@@ -61,6 +61,7 @@ def test_a_large_batch_is_sampled_by_the_key_and_says_so():
     assert "sample of 4 problems, out of 50" in repr(a)
 
 
+@pytest.mark.slow
 def test_without_a_closed_form_the_reference_is_nuts(optimised):
     found = bj.compare(
         X[:2], Y[:2] > np.median(Y[:2], 1, keepdims=True), family="bernoulli", methods="laplace"

@@ -32,7 +32,7 @@ def test_summary_trace_and_loo(method):
         exact.pointwise.ravel(),
         atol=0.05,
     )
-    if method.random:
+    if method.needs_key:
         assert_array_equal(exported.posterior["coef"][:, :, 1], post.draws.coef[1])
         assert not exported.sample_stats["diverging"].any()
 

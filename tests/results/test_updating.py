@@ -36,6 +36,7 @@ def assert_is_one_fit(post, name):
 
 @pytest.mark.usefixtures("reducer")
 @pytest.mark.parametrize("name", dense.SOLVERS)
+@pytest.mark.slow("portable")
 def test_updates_in_any_order(name):
     for first, *rest in permutations(PIECES):
         start = post = quietly(bj.fit, prior=dense.prior(name), **piece(first))

@@ -98,6 +98,7 @@ def test_intervals_cover_data_simulated_from_the_prior_at_their_rate():
 
 @pytest.mark.usefixtures("reducer")
 @pytest.mark.parametrize(("n", "k"), [(N, 1), (60, 17), (560, 500)])
+@pytest.mark.slow("portable-60")
 def test_any_number_of_columns(n, k):
     X, y, _ = regressions(batch=(2,), n=n, k=k)
     post = bj.fit(X, y)

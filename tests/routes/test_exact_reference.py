@@ -15,6 +15,7 @@ NIST = ["Filip", "Longley", "NoInt1", "NoInt2", "Norris", "Wampler1", "Wampler2"
 
 @pytest.mark.parametrize("among_easy_problems", [False, True], ids=["alone", "batch"])
 @pytest.mark.parametrize("name", NIST)
+@pytest.mark.slow("portable-Filip")
 def test_nist_digits_are_close_to_those_of_qr(reference, name, among_easy_problems):
     problem = nist(reference, name)
     if among_easy_problems:
@@ -46,6 +47,7 @@ def padded(frame, by, response, predictors):
     ],
     ids=["gapminder", "flights"],
 )
+@pytest.mark.slow("portable")
 def test_every_well_posed_group_agrees_with_statsmodels(
     reference, file, by, response, predictors, at_least
 ):

@@ -90,6 +90,7 @@ def test_as_many_rows_as_columns_are_enough():
 
 
 @pytest.mark.parametrize(("method", "error"), [(bj.Laplace(), 1e-8), (bj.MCMC(), 0.1)])
+@pytest.mark.slow("method1")
 def test_approximate_routes_agree(method, error):
     post, exact = fit(method=method), fit()
     assert post.ok.all() and post.sigma is None
@@ -107,6 +108,7 @@ def test_the_exported_log_likelihood_uses_the_known_noise():
 
 
 @pytest.mark.parametrize("family", [bj.Gaussian(sigma=2.0), "gaussian"])
+@pytest.mark.slow("gaussian")
 def test_the_plot_shows_a_joint_priors_marginal(family):
     post = bj.fit(X[0], Y[0], PRIORS["joint"][0](), family)
     grid, density = bj.plot_update(post, X[0], Y[0], term=1).lines[0].get_data()

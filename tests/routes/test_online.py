@@ -66,6 +66,7 @@ def test_a_scan_of_single_rows_ends_near_one_fit():
     assert_allclose(post.coef.sd, whole.coef.sd, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_family_with_a_second_parameter_carries_it_on():
     first, whole = (fit(rows, y=Y, family="student_t") for rows in (slice(200), slice(None)))
     post = first.update(X[:, 200:], Y[:, 200:])

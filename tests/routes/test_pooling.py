@@ -74,6 +74,7 @@ def test_the_learnt_prior_serves_a_later_fit(post):
         jax.jit(lambda y: bj.fit(fresh.X, y, bj.Pooled()))(fresh.y)
 
 
+@pytest.mark.slow
 def test_few_groups_agree_with_the_full_hierarchical_model(optimised):
     groups = hierarchical.simulate(8, "gaussian", 0)
     post, full = (

@@ -47,6 +47,7 @@ def test_a_later_group_that_contradicts_the_population_is_flagged():
     assert_array_equal(flagged(bj.fit, ONES, y, population).ok, np.arange(400) > 0)
 
 
+@pytest.mark.slow
 def test_genes_far_from_the_rest_are_right_or_flagged():
     rng = np.random.default_rng(0)
     X = np.column_stack([np.ones(22), np.arange(22) % 2])

@@ -58,6 +58,7 @@ def test_moments_and_evidence_from_one_row_to_a_conflict_with_two_modes():
         assert_allclose(moments(post[i]), truth[1:], rtol=tolerance)
 
 
+@pytest.mark.slow
 def test_flat_priors_give_the_known_student_t():
     post, classical = bj.fit(X, Y, bj.Independent(None), weights=W), bj.ols(X, Y, W)
     df = 12 - K - 1  # flat on sigma, not on its log

@@ -21,17 +21,20 @@ pytestmark = pytest.mark.usefixtures("optimised")
         ("mcmc", "dogs-dogs"),
     ],
 )
+@pytest.mark.slow("nuts", "dogs")
 def test_posteriordb(reference, route, name):
     row = accuracy.against_reference(route, name, posteriordb(reference, name))
     assert row["passed"], row
 
 
+@pytest.mark.slow
 def test_against_the_exact_route_from_heavy_tails_to_many_rows():
     rows = accuracy.against_exact("mcmc", each=4)
     assert all(row["passed"] for row in rows), rows
 
 
 @pytest.mark.parametrize("family", ["student_t", "binomial"])
+@pytest.mark.slow("student_t")
 def test_calibration(family):
     row = calibration.calibrate("mcmc", family, count=100)
     assert row["passed"], row
@@ -44,6 +47,7 @@ def test_calibration_fails_a_route_that_returns_the_prior():
 
 
 @pytest.mark.parametrize("family", ["student_t", "binomial", "negative_binomial"])
+@pytest.mark.slow
 def test_weights_against_importance_sampling_from_the_prior(family):
     rng = np.random.default_rng(0)
     weights = np.zeros((1, 40))

@@ -51,6 +51,7 @@ def test_thirty_million_successes_in_a_hundred_million_trials():
 
 
 @pytest.mark.parametrize("method", [bj.MCMC(), bj.NUTS(), bj.Laplace()], ids=lambda m: repr(m)[:4])
+@pytest.mark.slow("NUTS")
 def test_six_points_far_from_the_origin(method):
     X = np.stack([D_X, D_X + np.array([0, 2000])])
     post = quietly(

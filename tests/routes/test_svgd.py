@@ -62,6 +62,7 @@ def test_steps_find_both_modes_of_a_mixture():
     assert_allclose([np.abs(particles).mean(), np.abs(particles).std()], [2, 0.5], atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_model_with_two_modes_keeps_both_where_a_normal_guide_is_flagged():
     def model(centre):
         parts = dist.Normal(jnp.stack([-centre, centre]), 0.5)

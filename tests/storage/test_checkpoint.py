@@ -43,6 +43,7 @@ def interrupt():
 
 
 @pytest.mark.parametrize("method", [bj.MCMC(), bj.SVI(), bj.SVGD()], ids=lambda m: type(m).__name__)
+@pytest.mark.slow("MCMC")
 def test_only_the_unfinished_pieces_run_again(method, tmp_path, monkeypatch):
     with monkeypatch.context() as first, pytest.raises(KeyboardInterrupt):
         count_saves(first.setattr, interrupt)
