@@ -41,7 +41,9 @@ def _grid(family: Family) -> tuple[np.ndarray, np.ndarray]:
 def _evaluate(family: Family, y: jax.Array, at: Values) -> tuple:
     one = Components(family, jax.tree.map(lambda a: a[None], at), jnp.ones(1))
     keys, ends = jax.random.split(jax.random.key(0), DRAWS), jax.vmap(one.quantile)(LEVELS)
-    slopes = jax.grad(family.log_prob, 1)(ends[2], at), family.linearised(ends[2], at)
+    if not isinstance(pair := family.linearised(ends[2], at), tuple) or len(pair) != 2:
+        raise AssertionError(f"{family.name}: `linearised` must give a response and its precision")
+    slopes = jax.grad(family.log_prob, 1)(ends[2], at), pair
     finite = jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(slopes)]).all()
     draws = jax.vmap(family.sample, (0, None))(keys, at)
     moments = family.mean(at), family.variance(at)
@@ -58,15 +60,23 @@ def _check_distribution(family: Family, eta: float, other: float, weight: float)
     log_prob, ends, cdf, draws, mean, variance, finite = map(np.asarray, found)
     mass = np.exp(log_prob) * widths
     below, check = np.cumsum(mass)[np.searchsorted(y, ends, "right") - 1], partial(_require, family)
-    check("the total probability", mass.sum(), 1, TOLERANCE)
+    check("the total probability by `log_prob`", mass.sum(), 1, TOLERANCE)
     if np.isfinite(variance):
-        check("the mean", mean, mass @ y, TOLERANCE * variance**0.5)
-        check("the variance", variance, mass @ (y - mean) ** 2, 5 * TOLERANCE * variance)
-    check("the cdf", cdf, below, TOLERANCE)
+        check("`mean`", mean, mass @ y, TOLERANCE * variance**0.5)
+        check("`variance`", variance, mass @ (y - mean) ** 2, 5 * TOLERANCE * variance)
+    check("`cdf`", cdf, below, TOLERANCE)
     step = mass[np.searchsorted(y, ends)] if family.discrete else 0
-    check("the share below each quantile", below - step / 2, LEVELS, step / 2 + TOLERANCE)
     check(
-        "the share of draws below them", (draws <= ends[:, None]).mean(1), below, 2.5 / DRAWS**0.5
+        "the share below each quantile, by `cdf` and `bracket`,",
+        below - step / 2,
+        LEVELS,
+        step / 2 + TOLERANCE,
+    )
+    check(
+        "the share of draws from `sample` up to each quantile",
+        (draws <= ends[:, None]).mean(1),
+        below,
+        2.5 / DRAWS**0.5,
     )
     check("whether the gradient and `linearised` are finite", int(finite), 1, 0)
 

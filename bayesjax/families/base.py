@@ -180,6 +180,8 @@ class Family(Plugin, make=settings):
 def as_family(family: Any) -> Family:
     if isinstance(family, Family):
         return family
+    if isinstance(family, type) and issubclass(family, Family):
+        raise TypeError(f"family is a class; write {family.__name__}() with its brackets")
     if not isinstance(family, str) or family not in Family.known():
         raise ValueError(
             f"family must be one of {list(Family.known())} or such as bj.StudentT(df) or "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +14,8 @@ from bayesjax.engine.progress import report
 from bayesjax.engine.ragged import Membership, Piece
 from bayesjax.fitting.choices import check_memory, choose
 from bayesjax.fitting.running import run
-from bayesjax.numerics.arrays import cast, working_dtype
+from bayesjax.numerics.arrays import cast, on_host, working_dtype
+from bayesjax.numerics.blocks import unconstrained
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
 from bayesjax.reduce.batch import reduce_groups
@@ -28,6 +30,7 @@ from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
 
 PREDICTED = ("mean", "lower", "upper", "aleatoric_sd", "epistemic_sd")
+LIKE_GROUPS, LIKE_DRAWS = 1000, 16
 
 
 @dataclass(frozen=True)
@@ -157,4 +160,18 @@ def _sources(post: Any, codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
             X, y, np.zeros(1, int), 1, trials=y if "trials" in post.uses else None
         )
         unseen = fit_groups(empty, prior=population, family=post.family, method=method)
+        if post.size > post.k and not post.family.has_sigma and post.usable.any():
+            unseen = replace(unseen, form=_like_the_others(unseen.form, post))
         yield unseen, np.where(codes < 0, 0, -1)
+
+
+def _like_the_others(normal: Any, post: Posterior) -> Any:
+    """A population has no part for a dispersion, so an unseen group's is as the fitted ones are."""
+    k, usable = post.k, np.flatnonzero(post.usable)
+    some = post[usable[:: -(-len(usable) // LIKE_GROUPS)]]
+    draws = some.joined(some.sample(0, LIKE_DRAWS)).reshape(-1, post.size)[:, k:]
+    with on_host():
+        u = np.asarray(jax.vmap(partial(unconstrained, post.family.blocks))(draws))
+    mean, basis = np.array(normal.mean), np.array(normal.basis)
+    mean[0, k:], basis[0, k:, k:] = u.mean(0), np.diag(u.std(0))
+    return replace(normal, mean=mean, basis=basis)

@@ -84,7 +84,11 @@ def check_level_count(factor: Node, counts: np.ndarray) -> None:
 
 
 def level_codes(
-    factor: Node, labels: Labels, levels: list[str], complete: np.ndarray
+    factor: Node,
+    labels: Labels,
+    levels: list[str],
+    complete: np.ndarray,
+    remedy: str = "fit again on data that has this value",
 ) -> np.ndarray:
     """Each row's place among `levels`."""
     known, text = of_one_type(pa.array(levels, pa.large_string()), labels.values)
@@ -97,6 +101,6 @@ def level_codes(
         raise InputError(
             f"Column {quoted(subject(factor))}, {row_name(row)}: the fit never saw "
             f"{quoted(value)}.{suggestion(value, levels)} It knows {listed(levels)}. Remove such "
-            "rows, or fit again on data that has this value."
+            f"rows, or {remedy}."
         )
     return codes

@@ -58,7 +58,8 @@ _REMEDIES = {
     Status.OK: "none needed",
     Status.INVALID_PRIOR: "give a finite mean, a positive definite precision and positive scales",
     Status.INVALID_DATA: "remove infinite or overflowing values and negative weights",
-    Status.OUT_OF_SUPPORT: "check that the response suits the family, such as whole counts",
+    Status.OUT_OF_SUPPORT: "check that the response suits the family: a whole count, an amount "
+    "above 0, a share strictly between 0 and 1, or one of the fit's levels",
     Status.NO_DATA: "add rows without missing values, or use a proper prior",
     Status.TOO_FEW_ROWS: "add rows, drop terms, or use a proper prior",
     Status.NO_MODE: "the data leave a parameter unbounded, as under separation; use a proper prior",

@@ -231,7 +231,7 @@ class Route(Plugin, make=settings):
         return ValueError(
             f"This fit by {type(self).__name__} is an approximation that cannot take more rows. "
             "Fit all the rows again; only an Exact fit can be updated, or on arrays a Laplace one "
-            "under a prior with no bounds and no blocks of its own."
+            "with no bounded coefficient and no Horseshoe."
         )
 
     def recalled(self, earlier: Any, post: Posterior) -> Array:

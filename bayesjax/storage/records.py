@@ -101,8 +101,8 @@ def built(record: Record) -> Any:
         or any(v is dataclasses.MISSING for v in settings.values())
     ):
         raise LoadError(
-            f"The fit uses the {kind} {fields['name']!r}, with {list(fields['settings'])}. "
-            "Import the class that defines it before loading, or upgrade bayesjax."
+            f"The fit uses the {kind} {fields['name']!r}, which is not defined here as it was. "
+            "Import its class in Python before loading, or upgrade bayesjax."
         )
     return build(own, **settings)
 

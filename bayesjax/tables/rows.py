@@ -140,8 +140,10 @@ def arrays(spec: TableSpec, columns: Columns, *, response: bool, fitting: bool) 
                 f"column but this one, write `. - {node} ~ ...`."
             )
     if response and spec.design.ranks:
-        node = formula.responses[0]
-        responses = [level_codes(node, evaluator.labels(node), spec.design.ranks, complete) + 1.0]
+        node, remedy = formula.responses[0], "fit with this value among the family's `levels`"
+        responses = [
+            level_codes(node, evaluator.labels(node), spec.design.ranks, complete, remedy) + 1.0
+        ]
     else:
         responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
     if response and spec.design.out_of is not None:

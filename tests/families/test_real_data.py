@@ -7,8 +7,11 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.linalg import block_diag
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
+from statsmodels.tools.numdiff import approx_hess
 
 import bayesjax as bj
 from tests.support.data import quietly
@@ -29,9 +32,9 @@ def fit(formula, table, family="gaussian", sigma=None, **blocks):
     return quietly(bj.fit_table, formula, table, method=bj.Laplace(), **model).posterior[0]
 
 
-def assert_agrees(post, coef, stderr, sd_error=1e-3):
+def assert_agrees(post, coef, stderr):
     assert_allclose((post.coef.mean - coef) / stderr, 0, atol=2e-3)
-    assert_allclose(post.coef.sd, stderr, rtol=sd_error)
+    assert_allclose(post.coef.sd, stderr, rtol=1e-3)
 
 
 def test_gamma(countries):
@@ -80,5 +83,12 @@ def test_predictors_for_sigma(countries):
             "r ~ continent", countries.assign(r=np.asarray(mean.resid) ** 2), family=family
         ).fit(scale=2.0)
         weights = 1 / np.asarray(spread.fittedvalues)
-    coef, stderr = (np.append(getattr(mean, a), getattr(spread, a) / 2) for a in ("params", "bse"))
-    assert_agrees(post, coef, stderr, sd_error=0.3)  # theirs takes each part as known for the other
+    X, Z, coef = mean.model.exog, spread.model.exog, np.append(mean.params, spread.params / 2)
+
+    def log_likelihood(z):  # in rough standard errors, so that differences keep their digits
+        at = coef + root @ z
+        return stats.norm.logpdf(countries.lifeExp, X @ at[:3], np.exp(Z @ at[3:])).sum()
+
+    root = np.linalg.cholesky(block_diag(mean.cov_params(), spread.cov_params()))
+    cov = root @ np.linalg.inv(-approx_hess(np.zeros(8), log_likelihood, 1e-2)) @ root.T
+    assert_agrees(post, coef, np.sqrt(np.diag(cov)))

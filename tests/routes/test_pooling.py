@@ -116,3 +116,14 @@ def test_logistic_groups_in_a_table_with_one_never_seen():
     eta = stats.norm(prior.mean[0], np.hypot(prior.sd[0], prior.means[:, 0].std()))
     assert_allclose(unseen["mean"], eta.expect(lambda v: (1 + np.tanh(v / 2)) / 2), atol=1e-3)
     assert unseen["status"][0] == "ok"
+
+
+@pytest.mark.slow
+def test_a_group_never_seen_has_a_dispersion_like_the_others():
+    rng = np.random.default_rng(0)
+    table = {"g": np.repeat(np.arange(30), 30), "y": rng.gamma(20, np.e / 20, 900)}
+    model = {"family": "gamma", "prior": bj.Pooled(), "method": bj.Laplace()}
+    new = quietly(bj.fit_table, "y ~ 1", table, by="g", **model).predict({"g": [99]})
+    assert_allclose(
+        new[["lower", "upper"]].iloc[0], stats.gamma(20, 0, np.e / 20).interval(0.95), 0.1
+    )

@@ -23,6 +23,7 @@ def fit(formula, data=DATA, **roles):
         ("cbind(s, n - s) ~ . - p", DATA, {}),
         ("p ~ x", DATA, {"weights": "n"}),
         ("I(s / n) ~ x", DATA, {"weights": "n"}),
+        ("I(p * n) ~ x", DATA, {"trials": "n"}),
         ("p ~ x", DATA.round(3), {"weights": "n"}),
         ("p ~ x", DATA.astype("float32"), {"weights": "n"}),
     ],
@@ -33,7 +34,7 @@ def test_each_form_is_the_fit_with_trials(formula, data, roles, tmp_path):
     mean = found.posterior.coef.mean[0]
     assert_allclose(mean, fit("s ~ x", trials="n").posterior.coef.mean[0], rtol=1e-9)
     assert_allclose(mean, [-2.053, 1.042], atol=0.06)
-    assert_allclose(found.predict({"x": 2})["mean"], expit(-2.053 + 2 * 1.042), atol=0.01)
+    assert_allclose(found.predict({"x": 2, "n": 1})["mean"], expit(-2.053 + 2 * 1.042), atol=0.01)
 
 
 def test_a_proportion_that_no_count_gives_is_flagged():
