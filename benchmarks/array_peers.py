@@ -67,8 +67,10 @@ def statsmodels_loop(X: np.ndarray, y: np.ndarray) -> Answer:
 
 def vmapped_lstsq(X: np.ndarray, y: np.ndarray) -> Answer:
     with jax.enable_x64(True):
-        mean, sd = _lstsq(X, y)
-        return np.asarray(mean), np.asarray(sd)
+        # Two batched LAPACK calls in one program can wait for each other's threads for ever.
+        design = jnp.asarray(X)
+        mean, rss = jax.block_until_ready(_lstsq(design, y))
+        return np.asarray(mean), np.asarray(_sds(design, rss))
 
 
 def one_read(X: np.ndarray, y: np.ndarray) -> float:
@@ -95,6 +97,11 @@ def _from_factor(R: np.ndarray, n: int) -> Answer:
 @jax.jit
 @jax.vmap
 def _lstsq(X: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jnp.linalg.lstsq(X, y)[:2]
+
+
+@jax.jit
+@jax.vmap
+def _sds(X: jax.Array, rss: jax.Array) -> jax.Array:
     n, k = X.shape
-    mean, rss, _, _ = jnp.linalg.lstsq(X, y)
-    return mean, jnp.sqrt(jnp.diag(jnp.linalg.inv(X.T @ X)) * rss[0] / (n - k - 2))
+    return jnp.sqrt(jnp.diag(jnp.linalg.inv(X.T @ X)) * rss[0] / (n - k - 2))

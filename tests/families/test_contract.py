@@ -22,7 +22,7 @@ ROUTES = {
     bj.MCMC(): 0.15,
     bj.SVI(): 0.15,
     bj.SVGD(): 0.15,
-    bj.NUTS(num_draws=300, num_warmup=50): 0.2,
+    bj.NUTS(num_draws=600, num_warmup=50): 0.2,
 }
 each_family = pytest.mark.parametrize("name", CASES)
 # A route sees only a log density, so by default each family takes the first two and one other.

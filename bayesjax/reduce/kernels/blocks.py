@@ -32,6 +32,7 @@ def add_gram(block: np.ndarray, length: int, k: int, gram: np.ndarray, ahead: tu
     for j in range(0, k, LANES):
         for i in range(j, k + 1, PANEL):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = repeat(0.0)
+            needed = k + 1 - i  # the last panel of a column may be short
             for at in range(i, i + length * width, width):
                 prefetch(source, wanted)
                 wanted += line * (wanted < last)
@@ -41,10 +42,11 @@ def add_gram(block: np.ndarray, length: int, k: int, gram: np.ndarray, ahead: tu
                 s2 += repeat(peek(block, at + 2)) * v
                 s3 += repeat(peek(block, at + 3)) * v
                 s4 += repeat(peek(block, at + 4)) * v
-                s5 += repeat(peek(block, at + 5)) * v
-                s6 += repeat(peek(block, at + 6)) * v
-                s7 += repeat(peek(block, at + 7)) * v
-                s8 += repeat(peek(block, at + 8)) * v
+                if needed > 5:
+                    s5 += repeat(peek(block, at + 5)) * v
+                    s6 += repeat(peek(block, at + 6)) * v
+                    s7 += repeat(peek(block, at + 7)) * v
+                    s8 += repeat(peek(block, at + 8)) * v
             at = i * width + j
             for total in (s0, s1, s2, s3, s4, s5, s6, s7, s8):
                 store(gram, at, load(gram, at) + total)
