@@ -43,7 +43,8 @@ class Operation:
     kernel: Callable[..., None] | None = None
     kernel_suits: Callable[..., bool] = lambda *args: True
     common: int = 0
-    # Whether a CPU gains from `quick`. It does not where `careful` is a call to LAPACK.
+    # Whether a CPU gains from `quick`. Where `careful` is a call to LAPACK, it gains only if many
+    # problems share that call.
     quick_on_cpu: bool = True
     # Whether the kernel has a careful way of its own, so that its results always stand.
     complete_kernel: bool = False
@@ -85,10 +86,11 @@ class Operation:
 
     def _suits_kernel(self, call: Call, args: Any) -> bool:
         # Results that problems share are a matrix product, which XLA does best.
-        own = all(a.shape[: len(call.batch)] == call.batch for a in jax.tree.leaves(call.results))
-        values = sum(math.prod(a.shape) for a in jax.tree.leaves((args, call.results)))
         usable = self.kernel is not None and call.on_cpu and not call.partitioned and call.count > 0
-        return usable and own and self.kernel_suits(*args) and kernels.worthwhile(values)
+        return usable and not _shares(call) and self.kernel_suits(*args) and _is_large(call, args)
+
+    def _suits_quick(self, call: Call, args: Any) -> bool:
+        return not call.on_cpu or self.quick_on_cpu or (_shares(call) and _is_large(call, args))
 
     def _fill(
         self, out: Any, stands: np.ndarray, args: Any, dtype: Any, label: Any, static: dict
@@ -123,7 +125,7 @@ class Operation:
             out, stands = buffer_callback(fill, (call.results, Like(call.batch, bool)))(*args)
             if self.complete_kernel:
                 return out
-        elif self.quick is None or (call.on_cpu and not self.quick_on_cpu):
+        elif self.quick is None or not self._suits_quick(call, args):
             return call.each(careful, *args)
         else:
             out, stands = call.each(partial(self.quick, **static), *args)
@@ -131,6 +133,15 @@ class Operation:
         return jax.lax.cond(
             stands.all(), lambda: out, lambda: _mend(call, careful, args, out, stands)
         )
+
+
+def _shares(call: Call) -> bool:
+    return any(a.shape[: len(call.batch)] != call.batch for a in jax.tree.leaves(call.results))
+
+
+def _is_large(call: Call, args: Any) -> bool:
+    values = sum(math.prod(a.shape) for a in jax.tree.leaves((args, call.results)))
+    return kernels.worthwhile(values)
 
 
 @cache
