@@ -1,6 +1,7 @@
 """A regression's log density over its blocks: the coefficients, the family's, then the prior's."""
 
 import math
+from itertools import accumulate
 
 import jax
 import jax.numpy as jnp
@@ -68,13 +69,14 @@ class RegressionTarget(Target):
 
     def log_density(self, z: Array) -> Array:
         family, density, k, out = self.family, self.density, len(self.dropped), self.linear(z)
-        count, mixed = len(family.predictors) * len(self.power), out[-self.size :]
         total: Array = 0
         if self.is_curved:
-            change, mixed, total = self._bent(mixed)
-            out += change[: -self.size]
-        etas = out[:count].reshape(len(family.predictors), len(self.power))
-        at = natural(family.blocks, out[count : -self.size])
+            change, seen, total = self._bent(out[-self.size :])
+            out = jnp.append(out[: -self.size] + change[: -2 * self.size], seen)
+        # A split's gradient is one concatenation, where each slice's would be padded and added.
+        lengths = [len(self.power)] * len(family.predictors) + [total_size(family.blocks)]
+        *etas, own, mixed = jnp.split(out, list(accumulate(lengths)))
+        at = natural(family.blocks, own)
         total += jnp.sum(self.power * family.each_row(family.log_prob, self.rows, etas, **at))
         if density is None or density.flat.any():
             total -= jnp.sum(self.dropped * mixed[:k] ** 2) / 2
