@@ -36,6 +36,19 @@ def test_one_design_with_many_responses_some_of_them_faulty(name):
     dense.assert_matches(post[3], dense.SOLVERS[name](X, y[3], w))
 
 
+@pytest.mark.parametrize("repeated", [False, True])
+def test_thousands_of_responses_on_one_design_against_lapack(repeated):
+    X, y = regressions(batch=())[0], regressions(batch=(20_000,))[1]
+    y[7] *= 1e200
+    post = flagged(bj.fit, np.column_stack([X, X[:, -1]]) if repeated else X, y)
+    expected, rss = np.linalg.lstsq(X, np.delete(y, 7, axis=0).T)[:2]
+    assert post.status[7] == bj.Status.INVALID_DATA
+    assert_array_equal(np.delete(post.status, 7), bj.Status.NOT_IDENTIFIED * repeated)
+    kept = X.shape[1] - repeated
+    assert_allclose(np.delete(post.coef.mean, 7, 0)[:, :kept], expected.T[:, :kept], atol=1e-9)
+    assert_allclose(np.delete(post.params.scale, 7) ** 2, rss / (N - X.shape[1]))
+
+
 def test_one_design_keeps_the_residual_of_a_close_fit():
     X, noise, _w = regressions(batch=())
     y = 1e4 * X.sum(axis=1) + np.array([[1.0], [1e-2], [1e-4], [1e-5]]) * noise

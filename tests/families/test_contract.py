@@ -76,6 +76,7 @@ def test_each_route_finds_the_posterior(name, method):
 
 
 @each_family
+@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial")
 def test_a_bad_problem_changes_no_other_s_answer(name):
     given = arguments(name)
     y = np.stack([given["y"], given["y"]])
@@ -87,6 +88,7 @@ def test_a_bad_problem_changes_no_other_s_answer(name):
 
 
 @each_family
+@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial")
 def test_a_saved_table_predicts_and_exports_as_scipy_does(name, tmp_path):
     case, given, file, saved = CASES[name], arguments(name), tmp_path / "d.csv", tmp_path / "f.bjx"
     table = pd.DataFrame(X, columns=list("abc")).assign(y=given["y"], n=TRIALS)

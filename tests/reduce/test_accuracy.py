@@ -98,6 +98,7 @@ def test_with_one_row_far_from_the_rest(seed, row, log_distance):
 
 
 @pytest.mark.parametrize("k", [1, 4, 6, 12])
+@pytest.mark.slow("portable-12")
 def test_a_plain_batch_of_every_sort_against_lapack(k):
     """More problems than one vector's worth, of which some must leave the quick path."""
     rng = np.random.default_rng(k)

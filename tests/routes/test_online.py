@@ -48,6 +48,7 @@ def test_the_posterior_is_the_next_prior_and_the_first_prior_keeps_its_weight(di
     assert_allclose(post.coef.cov[1], np.linalg.inv(precision), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_scan_of_single_rows_ends_near_one_fit():
     def step(post, row):
         return post.update(row[0][:, None], row[1][:, None], discount=1.0), None

@@ -86,6 +86,7 @@ def test_only_the_problems_that_fail_are_tried_again():
     assert_array_equal(post.draws.coef[1], first.draws.coef[1])
 
 
+@pytest.mark.slow
 def test_retry_finishes_what_a_traced_call_began(x64):
     call = heavy_and_light()
     X, y, weights = call.pop("X"), call.pop("y"), call.pop("weights")

@@ -53,6 +53,7 @@ def test_too_few_steps_are_flagged():
 
 
 @pytest.mark.parametrize("method", [bj.SVI(), bj.SVGD()], ids=["SVI", "SVGD"])
+@pytest.mark.slow("SVGD")
 def test_six_points_give_the_same_slope_far_from_the_origin_and_are_flagged(method):
     both = np.stack([D_X, D_X + np.array([0, 2000])])
     post = quietly(bj.fit, both, D_Y, method=method, key=np.array([3, 3]))

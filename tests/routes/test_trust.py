@@ -107,6 +107,7 @@ def copies(method):
 
 
 @pytest.mark.parametrize("method", [bj.SVGD(), bj.MCMC(keep=50)], ids=lambda m: type(m).__name__)
+@pytest.mark.slow("SVGD")
 def test_intervals_of_combinations_hold_their_level(method):
     post = copies(method)
     for lower, upper in (post.linear(NEW).interval(), post.predict(NEW).mean_interval()):

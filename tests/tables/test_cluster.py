@@ -40,6 +40,7 @@ def test_a_frame_with_a_late_level_and_an_empty_partition(client, shops):
     assert_same(*(bj.fit_table(formula, data, by="shop") for data in (frame, shops)))
 
 
+@pytest.mark.slow
 def test_whole_groups_go_to_the_workers_for_another_family(client, shops):
     options = {"by": "shop", "family": "bernoulli", "method": bj.Laplace()}
     tables = dd.from_pandas(shops, npartitions=3), shops
