@@ -22,7 +22,7 @@ ROUTES = {
     bj.MCMC(): 0.15,
     bj.SVI(): 0.15,
     bj.SVGD(): 0.15,
-    bj.NUTS(num_draws=600, num_warmup=50): 0.2,
+    bj.NUTS(num_draws=1000, num_warmup=50): 0.2,
 }
 each_family = pytest.mark.parametrize("name", CASES)
 # A route sees only a log density, so by default each family takes the first two and one other.
@@ -49,13 +49,18 @@ def fitted(name, method):
 
 @cache
 def truth(name):
-    """The posterior's moments by importance sampling, with SciPy's densities and a flat prior."""
+    """The posterior's moments by importance sampling, with SciPy's densities.
+
+    The prior is flat but for a dispersion's, which holds in a heavy tail.
+    """
     post, rng = fitted(name, bj.Laplace()), np.random.default_rng(0)
     rough = post.joined(post.sample(0, 500))[0]
     proposal = stats.multivariate_normal(rough.mean(0), 1.4 * np.cov(rough.T), seed=rng)
     points = proposal.rvs(1500)
     points = np.concatenate([points, 2 * proposal.mean - points])
     log_ratios = log_density(responses(name, points), arguments(name)["y"]).sum(1)
+    if post.dispersion is not None:
+        log_ratios += stats.lognorm(2, scale=np.exp(2)).logpdf(points[:, -1])
     weights = softmax(np.nan_to_num(log_ratios - proposal.logpdf(points), nan=-np.inf))
     return weights @ points, np.sqrt(weights @ (points - weights @ points) ** 2)
 
