@@ -35,9 +35,11 @@ from .report.plots.routes import plot_tradeoff as plot_tradeoff
 from .report.plots.trace import plot_trace as plot_trace
 from .report.plots.update import plot_update as plot_update
 from .results.posterior import Posterior as Posterior
+from .routes.auto import Auto as Auto
 from .routes.base import Route as Route
 from .routes.exact import Exact as Exact
 from .routes.hmc import HMC as HMC
+from .routes.importance import Importance as Importance
 from .routes.laplace import Laplace as Laplace
 from .routes.mcmc import MCMC as MCMC
 from .routes.nuts import NUTS as NUTS

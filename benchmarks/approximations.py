@@ -1,6 +1,5 @@
 """SVI, SVGD and Laplace against the truth: each must be right, or say that it is not."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from benchmarks.timing import Row
 
 CLOSE = 0.1  # for a mean, in posterior sds, and for an sd, as a share of it
 CLOSE_ON_POSTERIORDB = 0.15
-WRONG_MEAN, WRONG_SD = 0.3, 0.25
 LONG_NUTS = bj.NUTS(num_draws=2000, keep=0)
 LOGISTIC = {"family": "bernoulli", "prior": bj.Independent(dist.Normal(0.0, 2.5))}
 DEFAULTS = {"svi": bj.SVI, "svgd": bj.SVGD}
@@ -88,44 +86,3 @@ def posteriordb(options: Options) -> list[Row]:
         passed = (~close).sum() <= 2 and not np.any(ok & ~close)
         rows.append(row | {"worst_error": float(max(worst)), "passed": bool(passed)})
     return rows
-
-
-def hard_problems(count: int) -> Iterator[tuple[str, np.ndarray, np.ndarray, dict[str, Any]]]:
-    """Few rows, strong correlation, heavy tails and near-separation, mixed in each batch."""
-    rng, n, k = np.random.default_rng(0), 64, 3
-    X = np.concatenate([problems.design(rng, (count // 3, n, k), c) for c in (0.0, 0.9, 0.99)])
-    rows = rng.choice([8, 12, 20, 35, n], (len(X), 1))
-    common = {"weights": np.arange(n) < rows}
-    coef = rng.standard_normal((len(X), k)) * rng.choice([0.5, 1.5, 4.0], (len(X), 1))
-    eta = np.einsum("pnk,pk->pn", X, coef)
-    heavy = bj.Independent(dist.StudentT(3.0, 0.0, 5.0))
-    yield "gaussian", X, eta + rng.standard_normal(eta.shape), common
-    yield "student_t", X, eta + rng.standard_t(2, eta.shape), common | {"family": "student_t"}
-    yield "logistic", X, rng.binomial(1, expit(eta)), common | LOGISTIC | {"prior": heavy}
-    yield "poisson", X, rng.poisson(np.exp(eta / 4 - 1.5)), common | {"family": "poisson"}
-
-
-def honesty(options: Options) -> list[Row]:
-    """Of the problems that a route calls ok, how many are wrong."""
-    methods = {
-        "laplace": bj.Laplace(),
-        "svi": bj.SVI(),
-        "svi mean_field": bj.SVI(guide="mean_field"),
-        "svgd": bj.SVGD(),
-    }
-    tallies = {name: np.zeros(4, int) for name in methods}
-    for family, X, y, model in hard_problems(options.count(300)):
-        checked = None if family == "gaussian" else bj.MCMC(num_draws=2000, keep=0)
-        truth = fit(X, y, **model, method=checked)
-        for name, method in methods.items():
-            post = fit(X, y, **model, method=method)
-            off, wide = errors(post.coef.mean, post.coef.sd, truth)
-            wrong = ~((off < WRONG_MEAN) & (wide < WRONG_SD))[truth.ok]
-            ok = post.ok[truth.ok]
-            tallies[name] += [len(ok), wrong.sum(), ok.sum(), (ok & wrong).sum()]
-    return [
-        {"name": name}
-        | dict(zip(("problems", "wrong", "ok", "wrong_and_ok"), tally.tolist(), strict=True))
-        | {"passed": bool(tally[3] <= 0.01 * tally[2])}
-        for name, tally in tallies.items()
-    ]

@@ -42,7 +42,8 @@ Method = Annotated[
     Text,
     _option(
         "NAME",
-        "exact, laplace, mcmc, hmc, nuts, svi or svgd, with any settings: 'nuts(num_chains=8)'.",
+        "exact, auto, importance, laplace, mcmc, hmc, nuts, svi or svgd, with any settings: "
+        "'nuts(num_chains=8)'.",
     ),
 ]
 Guide = Annotated[Text, _option("NAME", "For svi: full_rank (the default), low_rank, mean_field.")]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.devices import patched
+from bayesjax.engine.shelf import Stockroom
 from bayesjax.numerics.arrays import Array, Shape, compact, namespace
 
 T = TypeVar("T")
@@ -69,7 +70,8 @@ def put(tree: T, batch: Shape, where: np.ndarray, new: T, in_place: bool = False
         flat[where] = part
         return namespace(old).asarray(flat.reshape(old.shape))
 
-    return jax.tree.map(patch, tree, new)
+    room = Stockroom()
+    return room.restocked(jax.tree.map(patch, room.emptied(tree), room.emptied(new)))
 
 
 def flat_part(leaf: np.ndarray, batch: Shape, part: slice) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace, on_host
+from bayesjax.numerics.points import reversed_bits, sobol_digits
 from bayesjax.numerics.pytree import struct
 from bayesjax.storage.schema import saved_as
 
@@ -46,12 +47,27 @@ class Seed:
     def key(self) -> jax.Array:
         return jax.random.wrap_key_data(self.words, impl="threefry2x32")
 
-    def uniform(self, stream: Any, shape: Shape) -> Array:
-        """float32 strictly between 0 and 1. Each `stream`, a counter, gives other numbers."""
+    def _bits(self, stream: Any, shape: Shape) -> tuple[Array, Array]:
         index = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
         stream = ~jnp.asarray(stream).astype(np.uint32)  # apart from the counters that `fold` uses
-        bits = threefry((self.words[0], self.words[1]), (stream, index))[0]
-        return ((bits >> 9).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
+        return threefry((self.words[0], self.words[1]), (stream, index))
+
+    def uniform(self, stream: Any, shape: Shape) -> Array:
+        """float32 strictly between 0 and 1. Each `stream`, a counter, gives other numbers."""
+        return _to_unit(self._bits(stream, shape)[0])
+
+    def scrambled(self, stream: Any, size: int, sets: int, count: int) -> Array:
+        """`(size, sets, count)`, as `uniform`: independent scramblings of `count` Sobol points.
+
+        Each digit is flipped by a hash of the digits before it, since a product's low bits depend
+        only on its factors' low bits (Laine and Karras, 2011).
+        """
+        # Without the barrier XLA would run the cipher again for every point.
+        shift, factor = jax.lax.optimization_barrier(self._bits(stream, (size, sets, 1)))
+        digits = (sobol_digits(count, size)[:, None] + shift) * (factor | np.uint32(1))
+        for even in (0x6C50B47C, 0xB82F1E52):
+            digits ^= digits * np.uint32(even)
+        return _to_unit(reversed_bits(digits + (shift >> 16)))
 
     def normal(self, stream: Any, shape: Shape, dtype: Any) -> Array:
         return to_normal(self.uniform(stream, shape)).astype(dtype)
@@ -83,6 +99,10 @@ def _gamma(seed: Seed, shape: Array, count: int) -> Array:
 def _gamma_jvp(count: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     values = _gamma(*primals, count)
     return values, jax.lax.random_gamma_grad(jnp.full(count, primals[1]), values) * tangents[1]
+
+
+def _to_unit(bits: Array) -> Array:
+    return ((bits >> 9).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
 
 
 def to_normal(uniform: Array) -> Array:

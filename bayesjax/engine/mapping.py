@@ -19,13 +19,16 @@ from jax.custom_batching import custom_vmap
 from jax.sharding import NamedSharding, PartitionSpec
 
 from bayesjax.engine import devices
-from bayesjax.engine.axes import lift, spread
+from bayesjax.engine.axes import flat_take, lift, spread
 from bayesjax.engine.machine import require_own_threads
 from bayesjax.engine.progress import report
+from bayesjax.engine.ragged import assemble
+from bayesjax.engine.shelf import fetched, stocked_values
 from bayesjax.engine.tiles import (
     CACHE_BYTES,
     DEVICE_TILES_AT_ONCE,
     compiled_tile,
+    piece_size,
     program_tiles,
     run_tiles,
     slices,
@@ -55,6 +58,9 @@ def map_problems(
     `shared` holds further arguments, which have no batch axes.
     """
     require_own_threads()
+    if stocked := stocked_values(args):
+        run = partial(map_problems, fn, dtype=dtype, work=work, tile=tile, shared=shared)
+        return _run_stocked(run, batch, args, stocked)
     num_own = len(jax.tree.leaves(args))
     shared = lift(jax.tree.map(lambda a: a if has_jax(a) else np.asarray(a), shared), (), batch)
     leaves, tree = jax.tree.flatten(args + shared)
@@ -70,6 +76,18 @@ def map_problems(
         for i, leaf in enumerate(leaves)
     )
     return _run_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label)
+
+
+def _run_stocked(run: Callable[..., Any], batch: Shape, args: Any, values: int) -> Any:
+    """NumPy input has its shelves fetched for a piece of the batch at a time."""
+    count = math.prod(batch)
+    if has_jax(args) or count == 0:
+        return run(batch, *fetched(args))
+    pieces = (np.arange(part.start, part.stop) for part in slices(count, piece_size(4 * values, 1)))
+    whole = assemble(
+        count, ((at, run(at.shape, *fetched(flat_take(args, batch, at)))) for at in pieces)
+    )
+    return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), whole)
 
 
 @custom_vmap

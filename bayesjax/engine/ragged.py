@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesjax.engine.shelf import Stockroom
 from bayesjax.engine.tiles import slices
 
 # Padded lengths. A group's length depends on its own size alone, so neither its cost nor its
@@ -61,11 +62,16 @@ class Membership:
 
 
 def assemble(count: int, parts: Iterator[tuple[np.ndarray, Any]]) -> Any:
-    """Join pytrees that each hold some of `count` problems, given as (indices, pytree)."""
-    whole = None
-    for index, part in parts:
+    """Join pytrees that each hold some of `count` problems, given as (indices, pytree).
+
+    Zeros are not written, so the system gives no memory to a leaf that holds little else.
+    """
+    whole, room = None, Stockroom()
+    for index, stocked in parts:
+        part = room.emptied(stocked)
         if whole is None:
-            whole = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), part)
+            whole = jax.tree.map(lambda a: np.zeros((count, *a.shape[1:]), a.dtype), part)
         for into, values in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-            into[index] = values
-    return whole
+            if values.any():
+                into[index] = values
+    return room.restocked(whole)

@@ -31,6 +31,8 @@ PROGRAM_VALUES = 2**23
 # On a CPU, the values that one pass of a loop should touch, and the most problems that share it.
 LOOP_VALUES = 2**15
 MAX_LOOP_TILE = 32
+# The values that one problem's log density makes at a time, when it is wanted at many points.
+POINT_VALUES = 2**18
 # A piece of a long run holds about this many values; on an accelerator, one for so many bytes.
 PIECE_VALUES = 2**25
 DEVICE_BYTES_A_VALUE = 256

@@ -168,13 +168,27 @@ class Family(Plugin, make=settings):
         return replace(rows, y=y, trials=as_count(rows.trials))
 
     def each_row(
-        self, fn: Callable[..., Any], rows: Rows, etas: Array = (), **blocks: Array
+        self, fn: Callable[..., Any], rows: Rows, etas: Sequence[Array] = (), **blocks: Array
     ) -> Any:
         """`fn(y, at)` for each of one problem's filled rows, with `etas` by predictor and row."""
         own = Values(
             zip(self.predictors, etas, strict=False), weight=rows.weights, trials=rows.trials
         )
         return jax.vmap(lambda y, at: fn(y, at | blocks))(rows.y, own)
+
+    def summed(
+        self, rows: Rows, power: Array, etas: Sequence[Array], blocks: Values, unweighted: bool
+    ) -> Array:
+        """`power @ log_prob` at many points, which lie along the last axis of each of `etas`.
+
+        If `unweighted`, every power is 0 or 1.
+        """
+
+        def at_points(y: Array, row: Values) -> Array:
+            etas = {name: row[name] for name in self.predictors}
+            return jax.vmap(lambda *own: self.log_prob(y, row | own[0] | own[1]))(etas, blocks)
+
+        return power @ self.each_row(at_points, rows, etas)
 
 
 def as_family(family: Any) -> Family:

@@ -1,5 +1,6 @@
 """Successes out of trials, with the logit link."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
@@ -10,6 +11,9 @@ from bayesjax.families.base import Family, Moments
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.special import softplus
+from bayesjax.reduce.rows import Rows
+
+ROWS_A_LOG = (8, 10, 9, 7, 6)  # the first that leaves the fewest rows over
 
 
 class Binomial(Family):
@@ -55,6 +59,24 @@ class Bernoulli(Binomial):
 
     def log_prob(self, y: Array, at: Values) -> Array:
         return y * at.eta - softplus(at.eta)
+
+    def summed(
+        self, rows: Rows, power: Array, etas: Sequence[Array], blocks: Values, unweighted: bool
+    ) -> Array:
+        """Each row's 1 + e^-|eta| is at most 2, so several rows can share one logarithm."""
+        group = min(ROWS_A_LOG, key=lambda each: len(power) % each)
+        length = len(power) // group
+        if not (unweighted and length):
+            return super().summed(rows, power, etas, blocks, unweighted)
+        linear, product = 0.0, 1.0
+        for start in range(0, length * group, length):
+            y, used, eta = (a[start : start + length] for a in (rows.y, power, etas[0]))
+            linear += used[:, None] * (y[:, None] * eta - jnp.maximum(eta, 0))
+            product *= 1 + used[:, None] * jnp.exp(-jnp.abs(eta))
+        rows, left, etas = jax.tree.map(lambda a: a[length * group :], (rows, power, etas))
+        # A product with ones that each problem has for itself is XLA's quickest sum.
+        shared = (power[:length] >= 0).astype(power.dtype) @ (linear - jnp.log(product))
+        return shared + super().summed(rows, left, etas, blocks, unweighted)
 
     def log_constant(self, y: Array, at: Values) -> Array:
         return 0.0

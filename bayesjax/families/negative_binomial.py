@@ -7,13 +7,19 @@ from jax.scipy.special import betainc
 from bayesjax.families.shared import Counts, Dispersed
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Values
-from bayesjax.numerics.special import log_rising, softplus
+from bayesjax.numerics.special import STIRLING_SHIFT, log_ways
 
 
 class NegativeBinomial(Counts, Dispersed):
     def log_prob(self, y: Array, at: Values) -> Array:
-        phi = at.dispersion
-        return log_rising(phi, y) + y * at.eta - (phi + y) * softplus(at.eta - jnp.log(phi))
+        phi, excess = at.dispersion, at.eta - jnp.log(at.dispersion)
+        # This is -phi softplus(excess) - y softplus(-excess), so large counts cancel nothing.
+        above = excess > 0
+        both = jnp.log1p(jnp.exp(jnp.where(above, -excess, excess)))
+        return log_ways(phi, y) - jnp.where(above, phi, -y) * excess - (phi + y) * both
+
+    def log_constant(self, y: Array, at: Values) -> Array:
+        return y * (jnp.log(y + STIRLING_SHIFT) - 1) + super().log_constant(y, at)
 
     def variance(self, at: Values) -> Array:
         return jnp.exp(at.eta) + jnp.exp(2 * at.eta - jnp.log(at.dispersion))

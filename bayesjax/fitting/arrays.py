@@ -70,8 +70,6 @@ def fit(
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
     with checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)):
         given = lift(rows, own, batch)
-        post = run(
-            method, [Problems(data, prior, family, rows.uses, seed, batch, dtype, rows=given)]
-        )
+        post = run(method, Problems(data, prior, family, rows.uses, seed, batch, dtype, rows=given))
     warn_flagged(post.status)
     return post

@@ -14,9 +14,9 @@ from bayesjax.priors.independent import Independent
 from bayesjax.priors.jeffreys import Jeffreys
 from bayesjax.priors.known_noise import KnownNoise
 from bayesjax.priors.weak import Weak
+from bayesjax.routes.auto import Auto
 from bayesjax.routes.base import Route
 from bayesjax.routes.exact import Exact
-from bayesjax.routes.mcmc import MCMC
 
 
 def check_method(method: Any) -> Route:
@@ -62,6 +62,6 @@ def choose(
         family, prior = _noise_in_prior(family, prior)
     prior.check(family)
     if method is None:
-        method = Exact() if Exact.applies(family, prior) else MCMC()
+        method = Exact() if Exact.applies(family, prior) else Auto()
     check_method(method).check(family, prior)
     return family, prior, method

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from itertools import starmap
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -13,11 +14,11 @@ from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report
 from bayesjax.engine.ragged import Membership, Piece
 from bayesjax.fitting.choices import check_memory, choose
-from bayesjax.fitting.running import run
+from bayesjax.fitting.running import run, run_pieces
 from bayesjax.numerics.arrays import cast, on_host, working_dtype
 from bayesjax.numerics.blocks import unconstrained
 from bayesjax.numerics.pytree import replace
-from bayesjax.numerics.status import Status
+from bayesjax.numerics.status import Status, worst
 from bayesjax.reduce.batch import reduce_groups
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import Rows, check_rows
@@ -33,6 +34,27 @@ PREDICTED = ("mean", "lower", "upper", "aleatoric_sd", "epistemic_sd")
 LIKE_GROUPS, LIKE_DRAWS = 1000, 16
 
 
+class RowStore(Protocol):
+    """The rows of some groups, wherever they are kept."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def rows(self) -> Rows:
+        """Some of them at least, which show their columns."""
+
+    @property
+    def identity(self) -> Any:
+        """Arrays that tell these rows from any others."""
+
+    def responses(self) -> np.ndarray:
+        """Every value among those that a fit counts."""
+
+    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        """A few groups at a time: which they are, and their rows, padded with NaN."""
+
+
 @dataclass(frozen=True)
 class GroupedRows:
     rows: Rows
@@ -42,6 +64,21 @@ class GroupedRows:
     def of(X: Any, y: Any, codes: np.ndarray, count: int, **extras: Any) -> "GroupedRows":
         """`codes` gives each row's group among `count`, or -1 to leave it out."""
         return GroupedRows(check_rows(X, y, **extras)[0], Membership(codes, count))
+
+    @property
+    def count(self) -> int:
+        return self.groups.count
+
+    @property
+    def identity(self) -> Any:
+        return self.rows, self.groups.codes
+
+    def responses(self) -> np.ndarray:
+        return self.rows.used_y()
+
+    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        for piece in self.groups.pieces():
+            yield piece.groups, jax.tree.map(piece.gather, self.rows)
 
     def reduced(self, dtype: Any) -> "GroupedFactors":
         return GroupedFactors(reduce_groups(self.rows, self.groups, dtype), self.rows.uses)
@@ -59,7 +96,7 @@ class GroupedFactors:
 
 
 def fit_groups(
-    data: GroupedRows | GroupedFactors,
+    data: RowStore | GroupedFactors,
     *,
     terms: Sequence[str] | None = None,
     ids: np.ndarray | Callable[[], np.ndarray] | None = None,
@@ -71,10 +108,10 @@ def fit_groups(
     checkpoint: PathLike | None = None,
 ) -> Posterior:
     """One posterior for each group, and no warning. `ids` are 64-bit identities, to seed draws."""
-    if isinstance(data, GroupedRows):
-        count, k, uses = data.groups.count, data.rows.k, data.rows.uses
-    else:
+    if isinstance(data, GroupedFactors):
         count, k, uses = len(data.factor.n), data.factor.x.shape[-1], data.uses
+    else:
+        count, k, uses = data.count, data.rows.k, data.rows.uses
     if count < 1:
         raise ValueError("there are no groups to fit")
     batch, dtype = (count,), working_dtype(dtype)
@@ -89,19 +126,18 @@ def fit_groups(
     settings = (prior, family, method, seed, dtype.name)
 
     if family.reduces:
+        assert isinstance(data, GroupedRows | GroupedFactors)
         factor = data.reduced(dtype).factor
         with checkpointing(checkpoint, factor, settings):
-            return run(method, [Problems(factor, prior, family, uses, seed, batch, dtype, names)])
-    assert isinstance(data, GroupedRows)
-    rows, pieces = data.rows, list(data.groups.pieces())
+            return run(method, Problems(factor, prior, family, uses, seed, batch, dtype, names))
+    assert not isinstance(data, GroupedFactors)
 
-    def problems_in(piece: Piece) -> Problems:
-        part, part_seed = flat_take((prior, seed), batch, piece.groups)
-        dense, shape = jax.tree.map(piece.gather, rows), piece.groups.shape
-        return Problems(dense, part, family, uses, part_seed, shape, dtype, names)
+    def problems(at: np.ndarray, rows: Rows) -> tuple[np.ndarray, Problems]:
+        part, part_seed = flat_take((prior, seed), batch, at)
+        return at, Problems(rows, part, family, uses, part_seed, at.shape, dtype, names)
 
-    with checkpointing(checkpoint, (rows, data.groups.codes), settings):
-        return run(method, map(problems_in, pieces), [piece.groups for piece in pieces])
+    with checkpointing(checkpoint, data.identity, settings):
+        return run_pieces(method, starmap(problems, data.dense()), count)
 
 
 def update_groups(post: Posterior, new: Factor) -> Posterior:
@@ -134,19 +170,40 @@ def predict_groups(
     result = {name: np.full(len(codes), np.nan) for name in PREDICTED}
     result["status"] = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32)
     done = 0
+    for piece, pred in predicted_pieces(post, rows, codes):
+        sds = np.sqrt(pred.aleatoric_var), np.sqrt(pred.epistemic_var)
+        columns = (pred.mean, *pred.interval(level), *sds, pred.row_status)
+        where = piece.rows[piece.real]
+        for into, values in zip(result.values(), columns, strict=True):
+            into[where] = values[piece.real]
+        report("Predicting", done := done + len(where), len(codes))
+    return result
+
+
+def predicted_pieces(post: Any, rows: Rows, codes: np.ndarray) -> Iterator[tuple[Piece, Any]]:
     for source, members in _sources(post, codes):
         for piece in Membership(members, len(source)).pieces(skip_empty=True):
-            new = jax.tree.map(piece.gather, rows)
-            part = flat_take(source, source.shape, piece.groups)
-            pred = part.predict(new.X, weights=new.weights, offset=new.offset, trials=new.trials)
-            sds = np.sqrt(pred.aleatoric_var), np.sqrt(pred.epistemic_var)
-            columns = (pred.mean, *pred.interval(level), *sds, pred.row_status)
-            where = piece.rows[piece.real]
-            for into, values in zip(result.values(), columns, strict=True):
-                into[where] = values[piece.real]
-            done += len(where)
-            report("Predicting", done, len(codes))
-    return result
+            new, part = (
+                jax.tree.map(piece.gather, rows),
+                flat_take(source, source.shape, piece.groups),
+            )
+            yield piece, part.predict(new.X, **new.extras)
+
+
+def loo_groups(post: Any, data: GroupedRows) -> dict[str, np.ndarray]:
+    """Each group's `elpd`, `se`, largest `pareto_k`, rows used and `status`."""
+    found = {name: np.full(len(post), np.nan) for name in ("elpd", "se", "pareto_k")}
+    found |= {"n": np.zeros(len(post), np.int64), "status": np.array(post.status)}
+    done = 0
+    for at, rows in data.dense():
+        loo = flat_take(post, post.shape, at).loo(rows.X, rows.y, **rows.extras)
+        used = loo.row_status != Status.MISSING_INPUT
+        statuses = reduce(worst, np.where(used, loo.row_status, 0).T, loo.status)
+        own = loo.elpd, loo.se, np.fmax.reduce(loo.pareto_k, axis=1), rows.used().sum(1), statuses
+        for into, values in zip(found.values(), own, strict=True):
+            into[at] = values
+        report("Leaving rows out", done := done + len(at), len(post))
+    return found
 
 
 def _sources(post: Any, codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:

@@ -23,7 +23,7 @@ from bayesjax.numerics.arrays import (
 from bayesjax.numerics.blocks import total_size
 from bayesjax.numerics.status import Status, warn_flagged
 from bayesjax.results.posterior import Posterior
-from bayesjax.routes.mcmc import MCMC
+from bayesjax.routes.auto import Auto
 
 
 def fit_model(
@@ -35,7 +35,7 @@ def fit_model(
     shared: Mapping[str, Any] | None = None,
     dtype: Any = None,
 ) -> Posterior:
-    """Fit `model(**data, **shared)` to each problem, by `MCMC()` unless `method` says otherwise.
+    """Fit `model(**data, **shared)` to each problem, by `Auto()` unless `method` says otherwise.
 
     Every array in `data` has a leading axis over the problems. `shared` holds the arguments common
     to all: arrays, or hashable values such as sizes. A problem with no point of finite density
@@ -49,9 +49,9 @@ def fit_model(
     >>> post.sites["p"].mean.round(1)
     array([0.2, 0.9])
     """
-    method = check_method(MCMC() if method is None else method)
+    method = check_method(Auto() if method is None else method)
     if method.is_exact:
-        raise ValueError(f"a NumPyro model cannot be fitted by {method}; use MCMC()")
+        raise ValueError(f"a NumPyro model cannot be fitted by {method}; leave method out")
     own = {name: as_numbers(value, f"data[{name!r}]") for name, value in data.items()}
     lengths = {name: array.shape[:1] for name, array in own.items()}
     if len(set(lengths.values())) != 1 or () in lengths.values():

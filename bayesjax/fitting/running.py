@@ -1,7 +1,7 @@
 """Run a route over one or several dense batches, learning their prior first if it is pooled."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace as with_changes
 from itertools import chain
 from typing import Any
@@ -55,30 +55,37 @@ def _with_learnt_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Popu
     return list(map(own, parts, np.cumsum(counts), counts)), population
 
 
-def run(
-    method: Route, parts: Iterable[Problems], places: Sequence[np.ndarray] | None = None
-) -> Any:
-    """One posterior from all the parts. With several, `places` says where their problems go."""
-    parts = iter(parts)
-    first, population = next(parts), None
-    parts = chain([first], parts)
-    if first.prior.learns and not method.is_exact:
-        parts, population = _with_learnt_priors(list(parts))
+def _with_population(post: Any, population: Population, terms: Any) -> Any:
+    learnt = lift(cast(replace(population, terms=terms), post.dtype), (), post.shape)
+    return replace(post, learnt=spread(learnt, post.shape, namespace(post)))
 
-    def fitted(places: Sequence[np.ndarray], total: int) -> Iterator[tuple[np.ndarray, Any]]:
+
+def run(method: Route, problems: Problems) -> Any:
+    if method.is_exact or not problems.prior.learns:
+        return method.fit(problems)
+    (own,), population = _with_learnt_priors([problems])
+    return _with_population(method.fit(own), population, problems.terms)
+
+
+def run_pieces(method: Route, pieces: Iterator[tuple[np.ndarray, Problems]], total: int) -> Any:
+    """One posterior from batches that each come with their problems' places among `total`.
+
+    They are taken one at a time, unless a prior must first be learnt from them all.
+    """
+    first, population = next(pieces), None
+    pieces, terms = chain([first], pieces), first[1].terms
+    if first[1].prior.learns:
+        places, parts = zip(*pieces, strict=True)
+        own, population = _with_learnt_priors(parts)
+        pieces = zip(places, own, strict=True)
+
+    def fitted() -> Iterator[tuple[np.ndarray, Any]]:
         done = 0
-        for where, part in zip(places, parts, strict=True):
+        for where, part in pieces:
             with portion(done, len(where), total):
                 post = method.fit(part)
             done += len(where)
             yield where, post
 
-    if places is None:
-        post = method.fit(*parts)
-    else:
-        total = sum(map(len, places))
-        post = assemble(total, fitted(places, total))
-    if population is None:
-        return post
-    learnt = lift(cast(replace(population, terms=first.terms), post.dtype), (), post.shape)
-    return replace(post, learnt=spread(learnt, post.shape, namespace(post)))
+    post = assemble(total, fitted())
+    return post if population is None else _with_population(post, population, terms)

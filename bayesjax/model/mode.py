@@ -45,15 +45,28 @@ def _by_cholesky(A: Array) -> tuple[tuple[Array, Array], Array]:
     return (root @ root.T, jnp.array(True)), 8 * jnp.finfo(A.dtype).eps * jnp.sum(root**2) < 1
 
 
+def _with_ridge(A: Array) -> tuple[Array, Array]:
+    """As `_by_eigenvalues`, where only rounding can make one negative."""
+    ridge = 8 * len(A) * jnp.finfo(A.dtype).eps
+    inverse = _by_cholesky(A + ridge * jnp.eye(len(A), dtype=A.dtype))[0][0]
+    return inverse, 2 * ridge * jnp.trace(inverse) < 1
+
+
 _positive_inverse = Operation(
     lambda A: (A, Like((), bool)), careful=_by_eigenvalues, quick=_by_cholesky, quick_on_cpu=False
 )
 
 
-def find_mode(target: Target, start: Float[Array, "d"]) -> Mode:
-    """Climb from `start`. No derivative passes through the search."""
+def find_mode(target: Target, start: Float[Array, "d"], enough: float = 0) -> Mode:
+    """Climb from `start`, until a step would gain only rounding, or less than `enough` in the log.
+
+    No derivative passes through the search.
+    """
     target, start = jax.lax.stop_gradient((target, start))
-    eps = jnp.finfo(start.dtype).eps
+    eps, invert = (
+        jnp.finfo(start.dtype).eps,
+        _with_ridge if target.is_concave else _positive_inverse,
+    )
 
     def step(state: tuple[Array, Array, Mode]) -> tuple[Array, Array, Mode]:
         count, _, z = state[0], state[1], state[2].point
@@ -62,7 +75,7 @@ def find_mode(target: Target, start: Float[Array, "d"]) -> Mode:
         diagonal = jnp.abs(jnp.diagonal(hessian))
         unit = jnp.where(diagonal > 0, diagonal, 1) ** -0.5
         units, identity = jnp.outer(unit, unit), jnp.eye(len(z), dtype=z.dtype)
-        inverse, concave = _positive_inverse(jnp.where(finite, hessian * units, identity))
+        inverse, concave = invert(jnp.where(finite, hessian * units, identity))
         inverse *= units
         direction = inverse @ gradient
         gain = gradient @ direction
@@ -82,7 +95,7 @@ def find_mode(target: Target, start: Float[Array, "d"]) -> Mode:
         small = jnp.all(jnp.abs(direction) < SMALL_STEP + eps**0.5 * jnp.abs(z))
         # A kink, as under a double-exponential prior, stalls the search at a true mode.
         stalled = ~moved | (share * gain < eps**0.5 * (share < 1e-3))
-        stop = ~finite | stalled | (lost_in_rounding & small)
+        stop = ~finite | stalled | (lost_in_rounding & small) | (concave & (gain < 2 * enough))
         found = stop & finite & concave & (gain < 4 * len(z))
         point = jnp.where(moved & finite, z + share * direction, z)
         return count + 1, stop, Mode(point, value, inverse, found)

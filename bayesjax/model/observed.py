@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from bayesjax.families.base import Family
 from bayesjax.numerics.arrays import Array, Scalar
-from bayesjax.numerics.pytree import replace, struct
+from bayesjax.numerics.pytree import replace, static, struct
 from bayesjax.numerics.status import Status, verdict
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import Rows, constant_columns, screen
@@ -30,6 +30,7 @@ class Observed:
     typical_weight: Array  # the geometric mean, which a factor records
     n: Array
     status: Array
+    unweighted: bool = static(default=False)  # whether every power is known to be 0 or 1
 
     def standing_for(
         self, X: Float[Array, "r k"], y: Float[Array, "r"], count: Scalar
@@ -74,6 +75,7 @@ def observe(data: Factor | Rows, family: Family, dtype: Any) -> Observed:
         typical_weight=jnp.exp(log_weight / jnp.maximum(n, 1)),
         n=n,
         status=verdict(checks),
+        unweighted=data.weights is None,
     )
 
 

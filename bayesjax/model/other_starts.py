@@ -103,7 +103,7 @@ def other_starts(rough: RegressionTarget, data: Observed, follows_rows: bool) ->
         starts += map(point, *_robust_fits(eta, response, weights, data.power, family.tail_df))
     if follows_rows or density is None or density.flat.all():
         return starts
-    if (family.log_concave or (family.reduces and not family.blocks)) and density.is_normal:
+    if rough.is_log_concave:
         return starts
     loc, tightness, _ = density.normal_shape()
     by_rows = weighted_fit(eta.basis.T, response - eta.base, weights)

@@ -96,6 +96,10 @@ class ProgramTarget(Target):
     def calls_lapack(self) -> bool:
         return self.program.calls_lapack
 
+    @property
+    def layout(self) -> tuple[Block, ...]:
+        return self.program.reported
+
     def given(self, shared: Any) -> Self:
         return replace(self, shared=shared)
 

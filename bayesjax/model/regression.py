@@ -1,6 +1,7 @@
 """A regression's log density over its blocks: the coefficients, the family's, then the prior's."""
 
 import math
+from functools import partial
 from itertools import accumulate
 
 import jax
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 from bayesjax.families.base import Family
 from bayesjax.model.observed import Observed, column_means
 from bayesjax.model.target import Affine, Target
-from bayesjax.numerics.arrays import Array, Scalar, Vector
-from bayesjax.numerics.blocks import Block, Blocks, constrained, natural, places, total_size
+from bayesjax.numerics.arrays import SHORT_SUM, Array, Scalar, Vector
+from bayesjax.numerics.blocks import Block, Blocks, Values, constrained, natural, places, total_size
 from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace, static, struct
 from bayesjax.priors.base import Prior
@@ -49,6 +50,7 @@ class RegressionTarget(Target):
     lean: Array
     family: Family = static()
     blocks: tuple[Block, ...] = static()
+    unweighted: bool = static()
 
     @property
     def is_curved(self) -> bool:
@@ -57,6 +59,24 @@ class RegressionTarget(Target):
     @property
     def has_own_scales(self) -> bool:
         return len(self.blocks) > 1 + len(self.family.blocks)
+
+    @property
+    def is_log_concave(self) -> bool:
+        known_noise = self.family.reduces and not self.family.blocks
+        normal = self.density is None or self.density.is_normal
+        return (self.family.log_concave or known_noise) and normal
+
+    @property
+    def is_concave(self) -> bool:
+        return self.is_log_concave and len(self.blocks) == 1
+
+    @property
+    def width(self) -> int:
+        return self.linear.base.shape[-1]
+
+    @property
+    def layout(self) -> tuple[Block, ...]:
+        return tuple(block for block in self.blocks if block.reported)
 
     def _bent(self, mixed: Vector) -> tuple[Vector, Vector, Scalar]:
         """What the bend adds to every output, the values for the prior, and the log Jacobian."""
@@ -67,30 +87,48 @@ class RegressionTarget(Target):
         mixed += change[-2 * self.size : -self.size]
         return change, mixed.at[:k].set(jnp.where(bend.bent, seen, mixed[:k])), log_jacobian
 
-    def log_density(self, z: Array) -> Array:
-        family, density, k, out = self.family, self.density, len(self.dropped), self.linear(z)
-        total: Array = 0
+    def _parts(self, out: Vector) -> tuple[list[Array], Values, Scalar]:
+        """From `linear`'s output: the linear predictors, the family's blocks and the log prior."""
+        family, density, k = self.family, self.density, len(self.dropped)
+        total: Array = jnp.zeros((), out.dtype)
         if self.is_curved:
             change, seen, total = self._bent(out[-self.size :])
             out = jnp.append(out[: -self.size] + change[: -2 * self.size], seen)
         # A split's gradient is one concatenation, where each slice's would be padded and added.
         lengths = [len(self.power)] * len(family.predictors) + [total_size(family.blocks)]
         *etas, own, mixed = jnp.split(out, list(accumulate(lengths)))
-        at = natural(family.blocks, own)
-        total += jnp.sum(self.power * family.each_row(family.log_prob, self.rows, etas, **at))
         if density is None or density.flat.any():
             total -= jnp.sum(self.dropped * mixed[:k] ** 2) / 2
         if density is not None:
             total += density.log_prob(mixed[: len(density.centre)])
             total += blocks_log_density(density, self.blocks[1:], mixed[k:])
-        return total
+        return etas, natural(family.blocks, own), total
+
+    def log_density(self, z: Array) -> Array:
+        (etas, at, prior), family = self._parts(self.linear(z)), self.family
+        return prior + jnp.sum(self.power * family.each_row(family.log_prob, self.rows, etas, **at))
+
+    def log_densities(self, z: Array) -> Array:
+        out, rows = self.linear.columns(z), len(self.power)
+        if len(z) <= SHORT_SUM:  # written out, eta fuses with the likelihood and is never stored
+            eta = sum(map(jnp.outer, self.linear.basis[:, :rows], z), self.linear.base[:rows, None])
+            rest = jax.tree.map(lambda a: a[..., rows:], self.linear)
+            out = jnp.concatenate([eta, rest.columns(z)])
+        etas, at, prior = jax.vmap(self._parts, 1, (1, 0, 0))(out)
+        return prior + self.family.summed(self.rows, self.power, etas, at, self.unweighted)
 
     def report(self, z: Array) -> Array:
         u, k = self.frame(z), len(self.dropped)
-        if self.density is not None and self.density.bend is not None:
+        if self.is_curved:
+            assert self.density is not None and self.density.bend is not None
             u += self._bent(self.linear(z)[-self.size :])[0][-self.size :]
             u = u.at[:k].set(self.density.bend.reported(u[:k]))
-        return constrained([block for block in self.blocks if block.reported], u)
+        return constrained(self.layout, u)
+
+    def reports(self, z: Array) -> Array:
+        if self.is_curved:
+            return super().reports(z)
+        return jax.vmap(partial(constrained, self.layout), 1, 1)(self.frame.columns(z))
 
     def leniency(self) -> Array:
         return leniency_of(len(self.dropped), self.frame.base)
@@ -147,6 +185,7 @@ def regression_target(
         lean=None,
         family=family,
         blocks=blocks,
+        unweighted=data.unweighted,
     )
     return target if density is None or density.bend is None else _with_bend(target, k)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from bayesjax.model.mode import Mode, whiten
 from bayesjax.model.target import Affine, Rivals, Target
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.linalg import cholesky, invert_upper
+from bayesjax.numerics.linalg import cholesky, invert_upper, lower_root
 
 # A rival matters if it has this share of the mass, or is far enough away to add this share to the
 # variance.
@@ -50,7 +50,7 @@ def _compare(target: Target, modes: Mode) -> tuple[Mode, Rivals, Affine]:
     weights = counts / (2 * jnp.maximum(counts.sum(), 1)).astype(dtype)
     shift = weights @ gaps
     spread = best.inverse + (gaps * weights[:, None]).T @ gaps - jnp.outer(shift, shift)
-    return best, rivals, Affine(best.point + shift, jnp.flip(cholesky(jnp.flip(spread))))
+    return best, rivals, Affine(best.point + shift, lower_root(spread))
 
 
 def settle(target: Target, modes: Mode, fallback: Array) -> tuple[Target, Array, Rivals | None]:

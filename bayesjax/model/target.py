@@ -6,11 +6,15 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from bayesjax.numerics.arrays import Array
+from bayesjax.engine.tiles import POINT_VALUES, power_of_two_within
+from bayesjax.numerics.arrays import Array, cast
+from bayesjax.numerics.blocks import Block
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.numerics.pytree import replace, struct
+from bayesjax.storage.schema import saved_as
 
 
+@saved_as("affine")
 @struct
 class Affine:
     """z -> base + z @ basis. With z on the left, chains and rows both stay contiguous."""
@@ -20,6 +24,10 @@ class Affine:
 
     def __call__(self, z: Array) -> Array:
         return self.base + z @ self.basis
+
+    def columns(self, z: Array) -> Array:
+        """For each column of `z`. Arithmetic on many points runs fastest along a last axis."""
+        return self.base[:, None] + self.basis.T @ z
 
     def after(self, inner: "Affine") -> "Affine":
         return Affine(self(inner.base), inner.basis @ self.basis)
@@ -61,6 +69,11 @@ class Target:
         return sum(math.prod(leaf.shape[rank:]) for leaf in jax.tree.leaves(self))
 
     @property
+    def width(self) -> int:
+        """About how many values the log density makes at one point."""
+        return self.cost
+
+    @property
     def calls_lapack(self) -> bool:
         """Whether the log density factorises or solves with matrices, by a user's own code."""
         return False
@@ -75,6 +88,21 @@ class Target:
         """Whether `report` is more than each block's own constraint on `frame`."""
         return True
 
+    @property
+    def is_log_concave(self) -> bool:
+        """Whether that is known, so that no mass can lie beyond a valley or down a funnel."""
+        return False
+
+    @property
+    def is_concave(self) -> bool:
+        """Whether the log density is known to be so in z itself, which a constraint can undo."""
+        return False
+
+    @property
+    def layout(self) -> tuple[Block, ...]:
+        """The blocks of `report`."""
+        raise NotImplementedError
+
     def given(self, shared: Any) -> Self:
         """The target with the arrays that all problems share, which are kept out of the batch."""
         return self
@@ -82,9 +110,31 @@ class Target:
     def log_density(self, z: Array) -> Array:
         raise NotImplementedError
 
+    def log_densities(self, z: Array) -> Array:
+        """At each column of `z`."""
+        return jax.vmap(self.log_density, 1)(z)
+
+    def at_points(self, z: Array) -> Array:
+        """`log_densities` in blocks that bound the memory, with -inf where there is none."""
+        block = math.gcd(z.shape[1], power_of_two_within(POINT_VALUES // self.width))
+        if block == z.shape[1]:
+            values = self.log_densities(z)
+        else:
+            blocks = z.reshape(len(z), -1, block).swapaxes(0, 1)
+            values = jax.lax.map(self.log_densities, blocks).ravel()
+        return jnp.where(values < jnp.inf, values, -jnp.inf)
+
+    def in_single(self) -> Self:
+        """In float32, without the frame, which alone needs more digits."""
+        return cast(replace(self, frame=Affine.identity(self.size, jnp.float32)), jnp.float32)
+
     def report(self, z: Array) -> Array:
         """The values that users see, on their own scales, as one vector."""
         raise NotImplementedError
+
+    def reports(self, z: Array) -> Array:
+        """`report` for each column of `z`."""
+        return jax.vmap(self.report, 1, 1)(z)
 
     def leniency(self) -> Array:
         """For each parameter, how many times the usual error an approximation is allowed."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, TypeVar
 
 import jax
@@ -15,6 +16,7 @@ Shape = tuple[int, ...]
 Scalar = Float[Array, ""]
 Vector = Float[Array, "_"]
 T = TypeVar("T")
+SHORT_SUM = 10  # terms, up to which a sum is quicker written out
 
 
 def has_jax(*trees: Any) -> bool:
@@ -99,3 +101,8 @@ def compact(leaf: Array, rank: int) -> Array:
     if not isinstance(leaf, np.ndarray) or leaf.size == 0:
         return leaf
     return leaf[(*(slice(0, 1) if step == 0 else slice(None) for step in leaf.strides[:rank]), ...)]
+
+
+def column_sums(A: Array) -> Array:
+    """`A.sum(0)`, for few rows and many columns, where XLA's own reduction is slow on a CPU."""
+    return reduce(jnp.add, A) if len(A) <= SHORT_SUM else A.sum(0)

@@ -113,3 +113,8 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     inverse = invert_upper(U)
     change = precisely(inverse.T, tangents[0] + tangents[0].T, inverse) / 2
     return U, precisely(jnp.triu(change) - jnp.diag(jnp.diagonal(change)) / 2, U)
+
+
+def lower_root(A: Float[Array, "k k"]) -> Float[Array, "k k"]:
+    """The lower-triangular B with B'B = A."""
+    return jnp.flip(cholesky(jnp.flip(A)))

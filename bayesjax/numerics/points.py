@@ -5,6 +5,8 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri
 
+from bayesjax.numerics.arrays import Array
+
 ROUNDS, DIRECTIONS = 100, 256
 
 
@@ -40,3 +42,19 @@ def even_cloud(count: int, size: int) -> np.ndarray:
         points = points + rate / DIRECTIONS * (wanted - along).T @ directions
     points = points - points.mean(0)
     return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / count)).T
+
+
+@cache
+def sobol_digits(count: int, size: int) -> np.ndarray:
+    """`(size, count)`: the first Sobol points, unscrambled, each with its first digit in bit 0."""
+    from scipy.stats import qmc
+
+    cube = qmc.Sobol(size, scramble=False).random_base2((count - 1).bit_length())[:count]
+    return reversed_bits((cube.T * 2**32).astype(np.uint32))
+
+
+def reversed_bits(words: Array) -> Array:
+    for step, mask in enumerate((0x55555555, 0x33333333, 0x0F0F0F0F, 0x00FF00FF, 0x0000FFFF)):
+        width, low = np.uint32(2**step), np.uint32(mask)
+        words = ((words >> width) & low) | ((words & low) << width)
+    return words

@@ -20,6 +20,8 @@ MAX_ROOT_STEPS = 100
 BISECTIONS = 56
 # Beyond this a t distribution is Normal to rounding. Known noise has infinite df.
 NORMAL_DF = 2.0**64
+# From here on, five terms of Stirling's series are within 3e-13.
+STIRLING_SHIFT = 8
 
 
 def library(*values: Any) -> Any:
@@ -45,9 +47,11 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda dx, _, x: dx * jax.nn.sigmoid(x))
 
 
-def bisect(fn: Callable[[Array], Array], target: Array, low: Array, high: Array) -> Array:
+def bisect(
+    fn: Callable[[Array], Array], target: Array, low: Array, high: Array, steps: int = BISECTIONS
+) -> Array:
     """`invert` for a NumPy function, which has no derivative."""
-    for _ in range(BISECTIONS):
+    for _ in range(steps):
         middle = (low + high) / 2
         below = fn(middle) < target
         low, high = np.where(below, middle, low), np.where(below, high, middle)
@@ -63,16 +67,10 @@ def log_half_step(a: Array) -> Array:
     return xp.where(a < switch, gammaln(small + 0.5) - gammaln(small) - xp.log(small) / 2, series)
 
 
-def _stirling_remainder(x: Array) -> Array:
-    r = x**-2
-    return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
-
-
-def log_gamma_scale(a: Array) -> Array:
-    """a log a - a - log Gamma(a), by Stirling's series where they cancel."""
-    small, large = jnp.where(a < 10, a, 10), jnp.where(a < 10, 10, a)
-    series = jnp.log(large / (2 * math.pi)) / 2 - _stirling_remainder(large)
-    return jnp.where(a < 10, small * (jnp.log(small) - 1) - jsp.gammaln(small), series)
+def _stirling_remainder(inverse: Array) -> Array:
+    """At 1 / `inverse`."""
+    r = inverse**2
+    return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r * (1 / 1188))))) * inverse
 
 
 def log_rising(phi: Array, y: Array) -> Array:
@@ -80,18 +78,45 @@ def log_rising(phi: Array, y: Array) -> Array:
     is_small = phi < 10
     small, large = jnp.where(is_small, phi, 10), jnp.where(is_small, 10, phi)
     series = (large + y - 0.5) * jnp.log1p(y / large) - y
-    series += _stirling_remainder(large + y) - _stirling_remainder(large)
+    series += _stirling_remainder(1 / (large + y)) - _stirling_remainder(1 / large)
     return jnp.where(
         is_small, jsp.gammaln(small + y) - jsp.gammaln(small) - y * jnp.log(small), series
     )
+
+
+def _stirling_excess(x: Array) -> Array:
+    """log Gamma(x), less (x - 1/2) log(x + s) - x - s + log(2 pi) / 2 for s = `STIRLING_SHIFT`."""
+    inverse = 1 / (x + STIRLING_SHIFT)
+    product = math.prod((x + i) * inverse for i in range(STIRLING_SHIFT))
+    return _stirling_remainder(inverse) - jnp.log(product)
+
+
+def log_ways(phi: Array, y: Array) -> Array:
+    """log Gamma(phi + y) - log Gamma(phi) - y log(y + s) + y, for s = `STIRLING_SHIFT`.
+
+    It takes three logarithms and no branch, and its terms grow only as the lesser of phi and y.
+    """
+    own, other = phi + STIRLING_SHIFT, y + STIRLING_SHIFT
+    series = (phi - 0.5) * jnp.log1p(y * (1 / own)) + y * jnp.log1p(phi * (1 / other))
+    return series + _stirling_excess(phi + y) - _stirling_excess(phi)
+
+
+def log_gamma_scale(a: Array) -> Array:
+    """a log a - a - log Gamma(a), without their cancelling."""
+    series = jnp.log(a / (2 * math.pi)) / 2 - (a - 0.5) * jnp.log1p(STIRLING_SHIFT / a)
+    return series + STIRLING_SHIFT - _stirling_excess(a)
 
 
 def log_beta(a: Array, b: Array) -> Array:
     """JAX's own keeps only 7 digits."""
     if not has_jax(a, b):
         return scipy.special.betaln(a, b)
-    low, high = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
-    return jsp.gammaln(low) - log_rising(high, low) - low * jnp.log(high)
+
+    def part(own: Array, other: Array) -> Array:
+        return _stirling_excess(own) - (own - 0.5) * jnp.log1p(other / (own + STIRLING_SHIFT))
+
+    both = _stirling_excess(a + b) + jnp.log((a + b + STIRLING_SHIFT) / (2 * math.pi)) / 2
+    return part(a, b) + part(b, a) - both - STIRLING_SHIFT
 
 
 def t_log_pdf(x: Array, df: Array) -> Array:

@@ -59,8 +59,7 @@ class Prior(Plugin, make=struct):
         """Once it is bound: whether no coefficient is flat."""
         return True
 
-    def has_evidence(self, k: int) -> bool:
-        """With the Gaussian family."""
+    def has_evidence(self, k: int, family: Any) -> bool:
         return self.covers(k)
 
     def is_curved(self, k: int) -> bool:

@@ -115,8 +115,8 @@ class Independent(Prior):
     def covers(self, k: int) -> bool:
         return sum(map(len, self.columns or ())) == k
 
-    def has_evidence(self, k: int) -> bool:
-        return self.covers(k) and "sigma" in self.others
+    def has_evidence(self, k: int, family: Any) -> bool:
+        return self.covers(k) and ("sigma" in self.others or not family.has_sigma)
 
     def is_curved(self, k: int) -> bool:
         return any(map(is_bounded, self._each))

@@ -43,7 +43,7 @@ class KnownNoise(ConjugatePrior, listed=False):
     def is_diagonal(self) -> bool:
         return self.is_proper and self.coef.is_diagonal
 
-    def has_evidence(self, k: int) -> bool:
+    def has_evidence(self, k: int, family: Any) -> bool:
         return self.is_proper
 
     def blocks(self, k: int) -> tuple[Block, ...]:

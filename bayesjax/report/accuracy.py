@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesjax.numerics.blocks import split
 from bayesjax.results.empirical import ParticleMarginal, SampleMarginal
-from bayesjax.results.samples import Samples
 
 # The Wasserstein distance is the mean gap between quantiles, by the midpoint rule on these.
 _MIDPOINTS = (np.arange(50) + 0.5) / 50
@@ -119,7 +118,7 @@ class Reference:
 
     def noise(self, key: Any) -> Scores:
         """The scores that finite draws alone would cause."""
-        if not isinstance(self.post.form, Samples):
+        if self.post.form.num_draws is None:
             own = Profile.of_draws(self.post.joined(self.post.sample(key, PERFECT_DRAWS)))
             return _score(own, self.profile, self._mass(own))
         draws = self.post.joined(self.post.draws)

@@ -70,7 +70,7 @@ def compare(
     """Run several routes on the same problems, and measure each one's time and error.
 
     The data and the model are as for `fit`. `methods` lists routes or their names, or is a dict of
-    them by label; by default exact, NUTS, HMC, Laplace, mean-field and full-rank SVI, and SVGD.
+    them by label; by default exact, importance sampling, NUTS, HMC, Laplace, both SVIs and SVGD.
     `reference` is `Exact()` where that applies, and otherwise a long run of NUTS; only the
     problems where it is ok are scored. A batch above `max_problems` is sampled, by `key`.
     """

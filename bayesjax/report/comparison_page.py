@@ -7,7 +7,6 @@ from bayesjax.report.findings import Findings
 from bayesjax.report.markup import Rounded, Section, page, svg
 from bayesjax.report.plots import routes
 from bayesjax.report.plots.style import plain
-from bayesjax.results.samples import Samples
 
 MAX_MARGINALS = 6
 _COLUMNS = 3
@@ -78,7 +77,7 @@ def _marginals(comparison: Findings, problem: int, hardest: str) -> Section:
 
 
 def _has_draws(post: Any) -> bool:
-    return not isinstance(post.form, Samples) or post.form.values.size > 0
+    return post.form.num_draws != 0
 
 
 def _joint(comparison: Findings, problem: int) -> list[Section]:

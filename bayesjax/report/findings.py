@@ -10,7 +10,6 @@ from bayesjax.reading.errors import counted
 from bayesjax.reading.frames import to_frame
 from bayesjax.report.accuracy import MEASURES, PERFECT_DRAWS, Scores
 from bayesjax.report.routes import Timed
-from bayesjax.results.samples import Samples
 from bayesjax.tables.summary import key_names, status_labels
 
 # Accurate enough: every mean within this many sds, and every sd within this share of its value,
@@ -77,7 +76,7 @@ class Findings:
 
     @property
     def noise_name(self) -> str:
-        sampled = isinstance(self.reference.form, Samples)
+        sampled = self.reference.form.num_draws is not None
         return "the reference's own draws" if sampled else f"{PERFECT_DRAWS:,} perfect draws"
 
     def records(self, worst: bool = False) -> list[dict[str, Any]]:

@@ -117,7 +117,7 @@ def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> 
         ]
         figures, reasons = _figures(draws, 4)
         text += reasons
-    if "rhat" in post.method.columns and post.form.values.size:
+    if "rhat" in post.method.columns and post.form.num_draws:
         count = min(len(whole.parameters), trace.MAX_TERMS)
 
         def draw(figure: Any) -> None:

@@ -20,7 +20,16 @@ VARIANTS: dict[str, Route] = {
     "svi_full_rank": SVI(guide="full_rank"),
     "svgd_textbook": SVGD(kernel="textbook"),
 }
-DEFAULT = ("exact", "nuts", "hmc", "laplace", "svi_mean_field", "svi_full_rank", "svgd")
+DEFAULT = (
+    "exact",
+    "importance",
+    "nuts",
+    "hmc",
+    "laplace",
+    "svi_mean_field",
+    "svi_full_rank",
+    "svgd",
+)
 LONG_NUTS = NUTS(num_draws=2500, num_warmup=500, target_accept=0.9, adapt_metric=True)
 
 

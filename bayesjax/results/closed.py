@@ -31,7 +31,6 @@ from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import Rows
 from bayesjax.reduce.solve import Solved, solving
 from bayesjax.results.form import Form, View
-from bayesjax.results.leave_one_out import LeaveOneOut, leave_one_out
 from bayesjax.results.marginals import Marginal, NoiseMarginal, StudentMarginal, inflate
 from bayesjax.storage.schema import saved_as
 
@@ -66,9 +65,6 @@ class Closed(Form):
 
     def params(self, post: Any) -> Conjugate | Independent:
         return post._map(_params, work=2 * post.k**2)
-
-    def loo(self, post: Any, rows: Rows, batch: Shape) -> LeaveOneOut:
-        return post._map(leave_one_out, rows, batch=batch, work=6 * rows.X.shape[-2])
 
 
 class ClosedView(View):

@@ -23,6 +23,12 @@ def at_draws(post: Any, draws: Values, row: Rows) -> Values:
     return at | {block.name: draws[block.name] for block in family.blocks} | of_row(post, row, ones)
 
 
+def log_likelihoods(family: Family, at: Values, y: Scalar, weight: Scalar) -> Array:
+    """One row's, along the draws."""
+    each = jax.vmap(lambda at: family.log_prob(y, at) + family.log_constant(y, at))(at)
+    return each if family.precisions else weight * each
+
+
 def of_row(post: Any, row: Rows, ones: Array) -> dict[str, Array]:
     known = {"sigma": post.own_prior.sigma} if post.own_prior.knows_noise else {}
     given = known | {"weight": row.weights if post.family.precisions else 1, "trials": row.trials}

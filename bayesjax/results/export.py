@@ -14,8 +14,8 @@ from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
 from bayesjax.reduce.rows import Rows
 from bayesjax.results.batch import Count
-from bayesjax.results.components import at_draws
-from bayesjax.results.samples import Samples
+from bayesjax.results.components import at_draws, log_likelihoods
+from bayesjax.results.samples import NO_DRAWS
 
 # Independent draws are dealt into this many chains, so that ArviZ's R-hat has some to compare.
 CHAINS = 4
@@ -50,7 +50,7 @@ def to_arviz(
         "constant_data": ({"status": (tuple(axes), status)}, axes),
     }
     if "accept_rate" in (post.checks or ()):
-        each = unflat(post.form.diverging)
+        each = unflat(post.form.samples(post).diverging)
         rate = np.broadcast_to(post.checks.accept_rate.reshape(shape), each.shape)
         statistics = {
             # ArviZ's plots need one flag for each draw.
@@ -64,8 +64,10 @@ def to_arviz(
 
 def _chains(post: Any, num_draws: int, key: Any) -> Draws:
     """`(problem, chain, draw, *block)`."""
-    if isinstance(post.form, Samples):
-        _ = post.form.flat  # raises where no draws were kept
+    if post.form.num_draws == 0:
+        raise ValueError(NO_DRAWS)
+    if post.form.num_draws:
+        require_memory(16 * len(post) * post.form.num_draws * post.size, "these draws", _TOO_LARGE)
         return post.draws
     total = CHAINS * Count(num_draws).value
     require_memory(16 * len(post) * total * post.size, "these draws", _TOO_LARGE)
@@ -77,8 +79,7 @@ def _log_density(row: Rows, draws: Draws, post: Any) -> jax.Array:
     """Of one row, under each of its problem's draws."""
     family, rows = post.family, jax.tree.map(lambda a: a[None], row).filled(draws.coef.dtype)
     row = jax.tree.map(lambda a: a[0], family.rounded(rows))
-    each = jax.vmap(lambda at: family.log_prob(row.y, at) + family.log_constant(row.y, at))
-    return each(at_draws(post, draws, row)) * (1 if family.precisions else row.weights)
+    return log_likelihoods(family, at_draws(post, draws, row), row.y, row.weights)
 
 
 def _observations(

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from bayesjax.engine.keys import Seed
-from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, Draws, Values
 from bayesjax.numerics.least_squares import Solution
 from bayesjax.numerics.pytree import settings
@@ -14,6 +14,7 @@ from bayesjax.reduce.rows import Rows, screen
 from bayesjax.results.marginals import Marginal
 
 ROW_BLOCK = 16  # rows worked on at a time, which bounds memory
+PLENTY = 4000
 
 
 @settings
@@ -38,6 +39,10 @@ class View:
 
     def draws(self, seed: Seed, count: int) -> Draws:
         raise NotImplementedError
+
+    def plenty(self) -> Draws:
+        """Equally weighted draws, the same each time."""
+        return self.draws(Seed(jnp.zeros(2, jnp.uint32)), PLENTY)
 
     def predict(self, rows: Rows, known: Array) -> tuple[Marginal, Marginal | None, Array]:
         """The expected response, a new one if it is in closed form, and the noise's variance.
@@ -86,6 +91,11 @@ class Form:
         """How many draws are left, if chains were thinned."""
         return None
 
+    @property
+    def num_draws(self) -> int | None:
+        """In its `samples`, if it has any: chains, particles or draws among weighted points."""
+        return None
+
     def view(self, post: Any) -> View:
         """For one problem."""
         raise NotImplementedError
@@ -100,14 +110,13 @@ class Form:
     def diagnostics(self, post: Any) -> Values:
         return post.checks
 
-    def chains(self, post: Any) -> Draws:
+    def samples(self, post: Any) -> Any:
         raise AttributeError(f"a fit by {post.method.name} keeps no draws; use sample")
 
     def log_evidence(self, post: Any) -> Array:
-        raise AttributeError("only an Exact fit has log_evidence; Laplace's is in its diagnostics")
+        if "log_evidence" not in post.checks:
+            raise ValueError("this fit was saved without its evidence; fit it again")
+        return post.checks.log_evidence
 
     def params(self, post: Any) -> Any:
         raise AttributeError("only an Exact fit under a conjugate prior has params")
-
-    def loo(self, post: Any, rows: Rows, batch: Shape) -> Any:
-        raise ValueError("loo needs an Exact fit under a conjugate prior; or use to_arviz(X, y)")

@@ -1,17 +1,23 @@
-"""Each fitted row predicted from the others, in closed form."""
+"""Each fitted row predicted from the others: in closed form, or by reweighting draws."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
-from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.least_squares import rounding
-from bayesjax.numerics.pytree import struct
-from bayesjax.numerics.special import lengths, t_log_pdf
+from bayesjax.numerics.pareto import MAX_PARETO_K, smoothed
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.numerics.special import lengths, safe_sqrt, t_log_pdf
 from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.reduce.rows import Rows
-from bayesjax.results.marginals import StudentMarginal, inflate
+from bayesjax.results.components import at_draws, log_likelihoods
+from bayesjax.results.form import ROW_BLOCK
+from bayesjax.results.marginals import StudentMarginal, Summarised, inflate
 from bayesjax.results.prediction import Prediction
+
+FLAT_LIKELIHOOD = 1.0  # a range of log likelihoods within which no weight can stand out
 
 
 @struct
@@ -20,9 +26,63 @@ class LeaveOneOut(Prediction):
 
     pointwise: Array  # the log density of each row's own response
     elpd: Array  # their sum; NaN if a used row cannot be predicted without itself
+    pareto_k: Array  # of each row's weights: above 0.7 they cannot be trusted. 0 in closed form
+
+    @property
+    def se(self) -> Array:
+        """The standard error of `elpd`, from the scatter of the rows."""
+        xp, used = namespace(self.elpd), self.row_status != Status.MISSING_INPUT
+        mean = self.elpd / xp.maximum(used.sum(-1), 1).astype(self.elpd.dtype)
+        gaps = xp.where(used, self.pointwise - mean[..., None], 0)
+        return xp.sqrt(xp.sum(gaps**2, axis=-1)) + 0 * self.elpd
 
 
-def leave_one_out(posterior: Any, rows: Rows) -> LeaveOneOut:
+@struct
+class _MomentsOnly(Summarised):
+    def _refuse(self, *args: Any, **options: Any) -> Any:
+        raise ValueError(
+            "rows that are left out have intervals and other densities only in closed form; "
+            "use pointwise, mean and the variances"
+        )
+
+    _quantile = _tail = log_prob = _refuse
+
+
+def by_weights(post: Any, given: Rows) -> LeaveOneOut:
+    """By Pareto-smoothed importance sampling, where a draw's weight is 1 / the row's likelihood."""
+    view, family = post.form.view(post), post.family
+    rows, status, known = view.screened(given)
+    used = (status != Status.MISSING_INPUT) & (rows.trials > 0)
+    known &= used & view.has_spread
+    power = jnp.where(known, given.filled(post.dtype).weights, 1)
+    rows = replace(rows, y=jnp.where(known, rows.y, family.blank))
+    draws = jax.tree.map(lambda a: jnp.where(view.has_spread, a, 1), view.plenty())
+
+    def one(each: tuple[Rows, Array]) -> Array:
+        at = at_draws(post, draws, each[0])
+        density = log_likelihoods(family, at, each[0].y, each[1])
+        log_weights, shape = smoothed(-density)
+        weights, means = jnp.exp(log_weights), jax.vmap(family.mean)(at)
+        mean, noise = weights @ means, weights @ jax.vmap(family.variance)(at)
+        sd = safe_sqrt(weights @ (means - mean) ** 2)
+        # A row that every draw explains alike has no tail.
+        shape = jnp.where(jnp.ptp(density) > FLAT_LIKELIHOOD, shape, 0)
+        return jnp.stack([jax.nn.logsumexp(log_weights + density), shape, mean, sd, noise])
+
+    found = jax.lax.map(one, (rows, power), batch_size=ROW_BLOCK)
+    pointwise, shape, mean, sd, noise = jnp.where(known[:, None], found, jnp.nan).T
+    elpd = jnp.where(view.has_spread, jnp.where(used, pointwise, 0).sum(), jnp.nan)
+    poor = verdict({Status.POOR_APPROXIMATION: known & ~(shape <= MAX_PARETO_K)})
+    status, line = (
+        jnp.where(used, worst(status, poor), Status.MISSING_INPUT),
+        _MomentsOnly(mean, sd),
+    )
+    return LeaveOneOut(
+        post.status, line, line, noise, status.astype(jnp.int32), None, None, pointwise, elpd, shape
+    )
+
+
+def in_closed_form(posterior: Any, rows: Rows) -> LeaveOneOut:
     view, tolerance = posterior.form.view(posterior), rounding(posterior.n, rows.k, posterior.dtype)
     post, (rows, status, known) = view.solved, view.screened(rows)
     used, weights, unit = status != Status.MISSING_INPUT, rows.weights, lengths(rows.X @ view.root)
@@ -48,4 +108,7 @@ def leave_one_out(posterior: Any, rows: Rows) -> LeaveOneOut:
     pointwise = jnp.where(known, pointwise, jnp.nan)
     elpd = jnp.where(post.has_spread, jnp.where(used, pointwise, 0).sum(), jnp.nan)
     status = worst(status, own)
-    return LeaveOneOut(post.status, line, response, noise, status, None, None, pointwise, elpd)
+    shape = 0 * pointwise
+    return LeaveOneOut(
+        post.status, line, response, noise, status, None, None, pointwise, elpd, shape
+    )

@@ -33,7 +33,7 @@ def tail_probability(level: Any) -> Any:
 
 
 class Marginal:
-    """`mean`, `sd`, `quantile(q)`, `cdf(x)`, `sf(x)` and `interval(level)`."""
+    """`mean`, `sd`, `quantile(q)`, `cdf(x)`, `sf(x)`, `score(x)` and `interval(level)`."""
 
     @property
     def mean(self) -> Array:
@@ -64,6 +64,12 @@ class Marginal:
     def sf(self, x: Any) -> Array:
         """P(value > x), accurate far into the tail."""
         return self._tail(as_numbers(x, "x"), upper=True)
+
+    def score(self, x: Any) -> Array:
+        """The Normal score of P(value <= x), which still ranks where that rounds to 0 or 1."""
+        below, above = self.cdf(x), self.sf(x)
+        ndtri = special.library(below).ndtri
+        return namespace(below).where(below < above, ndtri(below), -ndtri(above))
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The central interval, as (lower, upper)."""
@@ -98,6 +104,9 @@ class Delegating(Marginal):
 
     def _tail(self, x: Array, upper: bool) -> Array:
         return self.marginal._tail(x, upper)
+
+    def score(self, x: Any) -> Array:
+        return self.marginal.score(x)
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         return self.marginal.interval(level)
@@ -134,6 +143,9 @@ class Single(Marginal):
 
     def _tail(self, x: Array, upper: bool) -> Array:
         return self.vector._tail(x[..., None], upper)[..., 0]
+
+    def score(self, x: Any) -> Array:
+        return self.vector.score(as_numbers(x, "x")[..., None])[..., 0]
 
 
 @struct

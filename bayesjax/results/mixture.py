@@ -47,9 +47,6 @@ class Mixture(Form):
     def work(self, post: Any, rows: int) -> int:
         return num_components(post.own_prior) * min(rows, ROW_BLOCK)
 
-    def log_evidence(self, post: Any) -> Array:
-        return post.checks.log_evidence
-
 
 def _moments(mix: ScaleMixture, A: Array) -> tuple[Array, Array]:
     def one(a: Array) -> tuple[Array, Array]:

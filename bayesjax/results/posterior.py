@@ -26,7 +26,8 @@ from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.rows import OPTIONAL, Rows, check_rows
 from bayesjax.results import export
 from bayesjax.results.batch import Batch, Count
-from bayesjax.results.leave_one_out import LeaveOneOut
+from bayesjax.results.empirical import require_draws
+from bayesjax.results.leave_one_out import LeaveOneOut, by_weights, in_closed_form
 from bayesjax.results.marginals import Joint, Marginal, Single
 from bayesjax.results.prediction import Prediction, predicted
 from bayesjax.storage.schema import saved_as
@@ -109,8 +110,8 @@ class Posterior(Batch):
 
     @property
     def draws(self) -> Draws:
-        """A sampler's chains, or the particles as one: `(..., chain, draw, *block)`."""
-        return self.form.chains(self)
+        """`(..., chain, draw, *block)`: chains, draws among weighted points, or particles."""
+        return self.form.samples(self).chains(self)
 
     @property
     def population(self) -> Any:
@@ -135,7 +136,7 @@ class Posterior(Batch):
     @property
     def log_evidence(self) -> Array:
         """log p(y). Under `Zellner`, up to a constant shared by all models with an intercept."""
-        if self.method.is_exact and not self.own_prior.has_evidence(self.k):
+        if self.family is not None and not self.own_prior.has_evidence(self.k, self.family):
             raise ValueError(
                 f"this {type(self.own_prior).__name__} prior has a flat part, so it is improper "
                 "and has no evidence; use a proper one, or Zellner"
@@ -174,12 +175,21 @@ class Posterior(Batch):
         both = like.shape[:-1]
         return spread((lift(self, self.shape, both), lift(rows, own, both)), both, namespace(like))
 
-    def loo(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> LeaveOneOut:
-        """Predict each of the fitted rows from the others, exactly and without refitting.
+    def loo(
+        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, trials: Any = None
+    ) -> LeaveOneOut:
+        """Predict each of the fitted rows from the others, without refitting.
 
-        `Zellner`'s prior is held as it is for all the rows.
+        It is exact for a closed form, and otherwise by Pareto-smoothed importance sampling. A prior
+        that is made from the rows is held as it is for all of them.
         """
-        return self.form.loo(self, *self.check_fitted_rows(X, y, weights, offset))
+        rows, batch = self.check_fitted_rows(X, y, weights, offset, trials)
+        n = rows.X.shape[-2]
+        if self.method.is_exact and self.own_prior.is_conjugate:
+            return self._map(in_closed_form, rows, batch=batch, work=6 * n)
+        if kept := self.form.kept_draws:
+            require_draws(kept, 0.025)
+        return self._map(by_weights, rows, batch=batch, work=self.form.work(self, n) + 6 * n)
 
     def update(
         self,

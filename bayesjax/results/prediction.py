@@ -96,6 +96,10 @@ class Prediction(Batch):
         """The central interval for the expected response."""
         return self.line.bound(self.source, self.rows).interval(level)
 
+    def cdf(self, y: Any) -> Array:
+        """The probability that each new response is at most `y`."""
+        return self._new.cdf(y)
+
     def log_prob(self, y: Any) -> Array:
         """The log predictive density or probability of each `y`."""
         return self._new.log_prob(y)

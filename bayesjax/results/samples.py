@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.keys import Seed
+from bayesjax.engine.mapping import map_problems
 from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.blocks import Block, Draws, Values, places, split
+from bayesjax.numerics.least_squares import Solution
 from bayesjax.numerics.pytree import static, struct
 from bayesjax.numerics.special import safe_sqrt
 from bayesjax.results.empirical import (
@@ -21,6 +23,8 @@ from bayesjax.results.empirical import (
 from bayesjax.results.marginals import Marginal
 from bayesjax.results.points import PointForm, PointView, masked
 from bayesjax.storage.schema import saved_as
+
+NO_DRAWS = "this fit kept summaries only (keep=0); fit again and keep some draws"
 
 
 @saved_as("samples")
@@ -51,7 +55,7 @@ class Samples(PointForm):
         """`(..., draws, p)`, with the chains joined."""
         *batch, chains, draws, size = self.values.shape
         if draws == 0:
-            raise ValueError("this fit kept summaries only (keep=0); fit again and keep some draws")
+            raise ValueError(NO_DRAWS)
         return self.values.reshape(*batch, chains * draws, size)
 
     @property
@@ -97,30 +101,40 @@ class Samples(PointForm):
 
     @property
     def kept_draws(self) -> int | None:
-        return None if self.table is None else self.values.shape[-3] * self.values.shape[-2]
+        return None if self.table is None else self.num_draws
 
     def view(self, post: Any) -> "SamplesView":
         return SamplesView(post)
 
     def block(self, post: Any, block: Block) -> Marginal:
         found = self.marginal(places(post.layout)[block], block.shape)
-        known = _partly_known(post) if block.name == "coef" else None
+        known = partly_known(post) if block.name == "coef" else None
         return found if known is None else masked(found, known)
+
+    @property
+    def num_draws(self) -> int:
+        return self.values.shape[-3] * self.values.shape[-2]
+
+    def samples(self, post: Any) -> "Samples":
+        return self
 
     def chains(self, post: Any) -> Draws:
         draws, xp = split(post.layout, self.values), namespace(self)
-        if (known := _partly_known(post)) is None:
+        if (known := partly_known(post)) is None:
             return draws
         return draws | {"coef": xp.where(known[..., None, None, :], draws.coef, xp.nan)}
 
 
-def _identified(post: Any) -> Array:
-    return post.data.span.identified
+def _identified(span: Solution) -> Array:
+    return span.identified
 
 
-def _partly_known(post: Any) -> Array | None:
+def partly_known(post: Any) -> Array | None:
     """Which coefficients are identified, or None if all surely are, so that nothing is copied."""
-    known = None if post.data is None else post._map(_identified)
+    span = post.data and post.data.span
+    if span is None or (isinstance(span.null, np.ndarray) and not span.null.any()):
+        return None
+    known = map_problems(_identified, post.shape, span, dtype=post.dtype)
     return None if isinstance(known, np.ndarray) and known.all() else known
 
 
@@ -132,6 +146,11 @@ def _matched(values: Array, mean: Array, sd: Array) -> Array:
 
 
 class SamplesView(PointView):
+    @property
+    def is_matched(self) -> bool:
+        """Whether its points are moved to moments that are known better than they show."""
+        return self.form.matched and not (self.form.table is None and self.form.walked is None)
+
     def _moments(self, A: Array) -> tuple[Array, Array]:
         """The means and sds of `A @ coef` over all the draws, kept or not."""
         samples, k = self.form, self.post.k
@@ -160,6 +179,9 @@ class SamplesView(PointView):
         order = jax.random.permutation(seed.key(), len(self.form.flat))
         return split(self.post.layout, self.form.flat[order[jnp.arange(count) % len(order)]])
 
+    def plenty(self) -> Draws:
+        return split(self.post.layout, self.form.plenty)
+
     def points(self, A: Array, count: int) -> tuple[Array, Values]:
         samples, layout = self.form, self.post.layout
         draws = split(layout, samples.plenty[:: -(-len(samples.plenty) // count)])
@@ -167,7 +189,7 @@ class SamplesView(PointView):
             A @ draws.coef.T,
             Values({b.name: draws[b.name] for b in self.post.family.blocks}),
         )
-        if not samples.matched or (samples.table is None and samples.walked is None):
+        if not self.is_matched:
             return etas, at
         if "sigma" in at:
             square = split(layout, samples.mean**2 + samples.sd**2).sigma

@@ -37,7 +37,7 @@ from bayesjax.reduce.rows import Rows
 from bayesjax.results.normal import NORMAL_POINTS, Normal
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.routes import importance
+from bayesjax.routes import normal_check
 from bayesjax.storage.checkpoint import remembered
 from bayesjax.storage.schema import saved_as
 
@@ -84,6 +84,22 @@ def require_whole(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
+def by_precision(call: Callable[[Start, Seed, bool], Any], start: Start, seed: Seed) -> Any:
+    """`call(start, seed, single)`, with `single` for the problems for which float32 will do."""
+    if start.single is None or is_traced(start):
+        return call(start, seed, False)
+    single, batch = np.asarray(start.single).ravel(), start.status.shape
+    if single.all() or not single.any():
+        return call(start, seed, bool(single.all()))
+    if has_jax(start):  # the few that need float64 are fetched, and the rest stay in place
+        at = np.flatnonzero(~single)
+        precise = call(*flat_take((start, seed), batch, at), False)
+        return put(call(start, seed, True), batch, at, precise)
+    kinds = ((np.flatnonzero(single == kind), kind) for kind in (True, False))
+    parts = ((at, call(*flat_take((start, seed), batch, at), kind)) for at, kind in kinds)
+    return assemble(len(single), parts)
+
+
 class Route(Plugin, make=settings):
     """Frozen settings for one way to a posterior; see docs/extending.md.
 
@@ -92,11 +108,12 @@ class Route(Plugin, make=settings):
     """
 
     is_exact: ClassVar[bool] = False
-    gives_normal: ClassVar[bool] = True
     # Whether the answer itself is random, and not only its check.
     needs_key: ClassVar[bool] = True
     # The diagnostics that a table's summary shows.
     columns: ClassVar[tuple[str, ...]] = ("pareto_k", "mean_error", "sd_ratio")
+    # Whether a summary also has `z_positive`, for probabilities too near 0 or 1 to rank.
+    reaches_tails: ClassVar[bool] = False
 
     def normal(self, target: Target, key: jax.Array) -> tuple[Array, Array]:
         """The m and B of `m + noise @ B`, for one problem's nearly standard Normal `target`."""
@@ -104,23 +121,26 @@ class Route(Plugin, make=settings):
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         """Approximate each problem. `shared` goes to `Target.given`."""
-        work = importance.values_held(start.target)
+        work = normal_check.values_held(start.target)
         return self._map(_checked_normal, start, seed, shared=(self, shared), work=work)
 
     def check(self, family: Family, prior: Prior) -> None:
         """Raise if this route cannot fit the model."""
 
-    def values_held(self, size: int) -> tuple[int, int]:
+    def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
         """The values that one problem of `size` parameters needs while it runs, and afterwards."""
-        return 4 * size**2, 4 * size**2
+        return 4 * size**2, 4 * size**2 + NORMAL_POINTS * size * curved
 
     def gradients(self, size: int) -> int:
         """About how often the log density of one problem of `size` parameters is evaluated."""
-        return importance.DRAWS + SEARCH_STEPS * size
+        return normal_check.DRAWS + SEARCH_STEPS * size
+
+    def kept(self, summary: Any) -> Any:
+        """What its result holds of the problems' summaries."""
+        return summary
 
     def check_memory(self, count: int, size: int, curved: bool, dtype: np.dtype) -> None:
-        running, kept = self.values_held(size)
-        kept += NORMAL_POINTS * size * (curved and self.gives_normal)
+        running, kept = self.values_held(size, curved)
         remedy = "fit fewer problems at a time, or with a sampler thin by keep= (0 for summaries)"
         require_memory((count * kept + running) * dtype.itemsize, f"{count:,} posteriors", remedy)
 
@@ -166,7 +186,7 @@ class Route(Plugin, make=settings):
             if start.target.is_curved and isinstance(found.form, Normal):
                 options: dict = {"work": NORMAL_POINTS * size, "label": None}
                 found = self._map(_as_points, start, found, shared=(shared,), **options)
-            return found, start.summary
+            return found, self.kept(start.summary)
 
         if is_traced(inputs, seed, shared) or devices.batch_sharding(inputs, len(batch)):
             return some(inputs, seed, batch)
@@ -234,8 +254,8 @@ class Route(Plugin, make=settings):
             "with no bounded coefficient and no Horseshoe."
         )
 
-    def recalled(self, earlier: Any, post: Posterior) -> Array:
-        """The status that `post` deserves, given an earlier form for the same problems."""
+    def recalled(self, earlier: Posterior, post: Posterior) -> Array:
+        """The status that `post` deserves, given an earlier fit of the same problems."""
         return post.status
 
     def retry(self, post: Posterior, rows: Rows, own: Shape) -> Posterior:
@@ -254,7 +274,7 @@ class Route(Plugin, make=settings):
         again = self.fit(
             Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
         )
-        earlier = flat_take(post.form, post.shape, where)
+        earlier = flat_take(replace(post, learnt=None), post.shape, where)
         again = replace(again, status=worst(again.status, self.recalled(earlier, again)))
         mended = put(replace(post, learnt=None), post.shape, where, again)
         return replace(mended, learnt=post.learnt)
@@ -273,7 +293,7 @@ def _start(data: Any, prior: Any, family: Any, seed: Seed, like: Array, shared: 
 def _checked_normal(start: Start, seed: Seed, route: Route, shared: Any) -> Outcome:
     target = start.target.given(shared)
     fitted = Affine(*map(jnp.asarray, route.normal(target, seed.fold(1).key()), [target.dtype] * 2))
-    found, failed, _ = importance.check_normal(start, target, fitted, seed)
+    found, failed, _ = normal_check.check_normal(start, target, fitted, seed)
     frame, status = target.frame.after(fitted), worst(start.status, verdict(failed))
     return Outcome.judged(Normal(frame.base, frame.basis), found, status)
 

@@ -12,7 +12,7 @@ from bayesjax.engine.keys import Seed, to_normal
 from bayesjax.model.target import Affine, Start, Target
 from bayesjax.numerics.arrays import Array, Scalar, cast
 from bayesjax.numerics.linalg import cholesky, invert_upper
-from bayesjax.numerics.pytree import replace, struct
+from bayesjax.numerics.pytree import struct
 from bayesjax.routes.base import require_whole
 from bayesjax.routes.sampler import (
     Attempt,
@@ -105,9 +105,8 @@ def _adapted(target: Target, draws: Array, count: Array, z: Array) -> tuple[Targ
 def sample(start: Start, seed: Seed, chain_shape: ChainShape, effort: Effort, shared: Any) -> Run:
     """One loop serves warm-up and sampling, and every effort, so it is compiled once."""
     whole = target = start.target.given(shared)
-    if chain_shape.single:  # only the frame needs more digits, so it is put back at the end
-        target = cast(replace(whole, frame=Affine.identity(whole.size, jnp.float32)), jnp.float32)
-        effort = cast(effort, jnp.float32)
+    if chain_shape.single:
+        target, effort = whole.in_single(), cast(effort, jnp.float32)
     dtype, shape = target.dtype, (chain_shape.draws, chain_shape.chains)
     longest = jnp.log(effort.duration / effort.steps).astype(dtype)
 
@@ -152,8 +151,8 @@ def sample(start: Start, seed: Seed, chain_shape: ChainShape, effort: Effort, sh
     )
     if chain_shape.single:
         frame, draws, rate = cast((target.frame, draws, rate), whole.log_constant.dtype)
-        target = whole.moved(frame, 0)
-    return finish(start, target, draws, diverged, rate)
+        target = whole.moved(frame, jnp.log(jnp.abs(jnp.diagonal(frame.basis))).sum())
+    return finish(start, target, seed, draws, diverged, rate)
 
 
 def default_steps(size: int) -> int:

@@ -1,173 +1,155 @@
-"""Check an approximation against the posterior itself, by importance sampling.
-
-Pareto k-hat alone passes a Normal that is a quarter too narrow. So the approximation's means,
-sds and interval ends are also set against importance-corrected ones. Half the draws for that come
-from a Normal, and half from a Student-t around it, which reaches tails that the Normal never would.
-"""
+"""Importance sampling: quasi-random points around the mode, each weighted by the posterior."""
 
 import math
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr, ndtri
+import numpy as np
 
+from bayesjax.engine.axes import flat_take
 from bayesjax.engine.keys import Seed
-from bayesjax.model.target import Affine, Start, Target
-from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.blocks import Values
-from bayesjax.numerics.pytree import struct
-from bayesjax.numerics.status import Status
-
-DRAWS = 1024
-BLOCK = 128  # evaluated at a time
-TAIL_DF = 4
-# Inside the errors that a user should hear of, 0.3 sd and 25%, by the check's own noise.
-MAX_MEAN_ERROR = 0.2
-MAX_SD_ERROR = 0.15
-# The 95% interval's ends, as Normal scores of the mass beyond them. One end may be off by the 0.3
-# sd that matters and the check's noise, and the two together may leave the interval holding 92%.
-END_SCORE = 1.96
-MAX_END_ERROR = 0.35
-MAX_WIDTH_ERROR = 0.2
-# Heavy tails show best further out. With an sd too small by `MAX_SD_ERROR`, a Normal has this much
-# of its mass outside its 99% interval.
-FAR_SCORE = 2.576
-MAX_FAR_MASS = math.erfc(FAR_SCORE * (1 - MAX_SD_ERROR) / math.sqrt(2))
-# With fewer effective draws than this, the corrected moments vouch for nothing.
-MIN_EFFECTIVE_DRAWS = 100
-MAX_PARETO_K = 0.7
-# k-hat ignores scale, so it counts only where the ratios vary enough to cost this share of draws.
-PARETO_K_EFFICIENCY = 0.25
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.shelf import Shelf
+from bayesjax.engine.tiles import POINT_VALUES, loop_tile, slices
+from bayesjax.model.far_tails import score_above_zero
+from bayesjax.model.proposal import LEAST_POINTS, Proposal, around_mode
+from bayesjax.model.target import Start, Target
+from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.numerics.pytree import replace, settings
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
+from bayesjax.results.samples import Samples
+from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, as_bytes, from_bytes, resampled
+from bayesjax.routes import weighing
+from bayesjax.routes.base import SEARCH_STEPS, Outcome, Route, by_precision, require_whole
 
 
-@struct
-class Reference:
-    """Importance-corrected moments of the unconstrained parameters."""
-
-    mean: Array
-    sd: Array
-    effective_draws: Array
-    proposal: Affine  # from z to the unconstrained parameters
-    z: Array
-    change: Array  # each draw's weight, less the weight that it has under the proposal's Normal
-
-    def beyond(self, edge: Array, side: int) -> Array:
-        """The mass above (`side` 1) or below (-1) each parameter's `edge`, then its variance."""
-        basis, gap = self.proposal.basis, side * (edge - self.proposal.base)
-        passed = (side * self.z @ basis > gap[None]).astype(gap.dtype)
-        mass = ndtr(-gap / jnp.linalg.norm(basis, axis=0)) + self.change @ passed
-        return jnp.stack([mass, self.change**2 @ passed])
+@settings
+class Points:
+    count: int
+    single: bool  # whether the log density is found in float32
 
 
-def accuracy(truth: Reference, mean: Array, sd: Array) -> Values:
-    """`mean_error`, in corrected sds, and `sd_ratio` are by parameter."""
-    errors = {"mean_error": (mean - truth.mean) / truth.sd, "sd_ratio": sd / truth.sd}
-    return Values(errors, effective_draws=truth.effective_draws)
+class Importance(Route):
+    """`num_points` scrambled Sobol points around the mode, weighted by the posterior's density.
 
-
-def is_poor(found: Values, leniency: Array) -> Array:
-    close = jnp.abs(found.mean_error) < MAX_MEAN_ERROR * leniency
-    close &= jnp.abs(found.sd_ratio - 1) < MAX_SD_ERROR * leniency
-    return ~(close.all() & (found.effective_draws >= MIN_EFFECTIVE_DRAWS))
-
-
-def values_held(target: Target) -> int:
-    """By one problem's check: a few arrays of all its draws, and a block of them on every row."""
-    return 4 * DRAWS * target.size + 2 * BLOCK * target.cost // target.size
-
-
-def mirrored_normal(seed: Seed, stream: Array, count: int, size: int, dtype: jnp.dtype) -> Array:
-    half = seed.normal(stream, (count // 2, size), dtype)
-    return jnp.concatenate([half, -half])
-
-
-def _log_normal(z: Array) -> Array:
-    return -(jnp.sum(z**2, axis=1) + z.shape[1] * math.log(2 * math.pi)) / 2
-
-
-def log_densities(target: Target, z: Array) -> Array:
-    values = jax.lax.map(target.log_density, z, batch_size=BLOCK)
-    return jnp.where(jnp.isnan(values), -jnp.inf, values)
-
-
-def pareto_k(log_ratios: Array) -> Array:
-    """The shape of the ratios' upper tail, by Zhang and Stephens's estimate as used in PSIS."""
-    count = math.ceil(min(len(log_ratios) / 5, 3 * len(log_ratios) ** 0.5))
-    top = jax.lax.top_k(log_ratios.astype(jnp.float32), count + 1)[1][::-1]
-    ratios = jnp.exp(log_ratios[top] - log_ratios[top[-1]])
-    excess = jnp.maximum(ratios[1:] - ratios[0], jnp.finfo(ratios.dtype).tiny ** 0.5)
-    size = 30 + int(count**0.5)
-    grid = 1 - jnp.sqrt(size / (jnp.arange(size, dtype=excess.dtype) + 0.5))
-    rates = grid / (3 * excess[int(count / 4 + 0.5) - 1]) + 1 / excess[-1]
-    shapes = jnp.log1p(-jnp.outer(rates, excess)).mean(1)
-    profile = count * (jnp.log(-rates / shapes) - shapes - 1)
-    rate = jax.nn.softmax(jnp.nan_to_num(profile, nan=-jnp.inf)) @ rates
-    return (count * jnp.log1p(-rate * excess).mean() + 5) / (count + 10)
-
-
-def reference(target: Target, proposal: Affine, seed: Seed) -> tuple[Reference, Array]:
-    """Corrected moments from draws around `proposal(z)`, and its Normal draws' log ratios."""
-    size, dtype, half = target.size, proposal.base.dtype, DRAWS // 2
-    # A chi-squared variable of even df is -2 times a sum of log uniforms.
-    uniform = seed.uniform(0, (half // 2, TAIL_DF // 2)).astype(dtype)
-    widths = jnp.tile(jnp.sqrt(TAIL_DF / (-2 * jnp.log(uniform).sum(1))), 2)
-    normal, tail = (mirrored_normal(seed, stream, half, size, dtype) for stream in (1, 2))
-    z = jnp.concatenate([normal, widths[:, None] * tail])
-    squares = jnp.sum(z**2, axis=1)
-    log_normal = _log_normal(z)
-    log_t = (
-        math.lgamma((TAIL_DF + size) / 2)
-        - math.lgamma(TAIL_DF / 2)
-        - size / 2 * math.log(TAIL_DF * math.pi)
-        - (TAIL_DF + size) / 2 * jnp.log1p(squares / TAIL_DF)
-    )
-    log_mixture = jnp.logaddexp(log_normal, log_t)
-    log_target = log_densities(target, jax.vmap(proposal)(z))
-    weights = jax.nn.softmax(log_target - log_mixture)
-
-    # The Normal's own moments are known, so only the difference from them is estimated.
-    frame = target.frame.after(proposal)
-    shifts, change = z @ frame.basis, weights - jax.nn.softmax(log_normal - log_mixture)
-    mean = change @ shifts
-    variance = jnp.sum(frame.basis**2, axis=0) + change @ shifts**2 - mean**2
-    found = Reference(
-        frame.base + mean, jnp.sqrt(variance), 1 / jnp.sum(weights**2), frame, z, change
-    )
-    return found, (log_target - log_normal)[:half]
-
-
-def poor_ends(truth: Reference, mean: Array, sd: Array, target: Target) -> Array:
-    """Whether a Normal's intervals end in the wrong place, as they do under heavy tails."""
-    (near, _), (far, variance) = (
-        jnp.stack([truth.beyond(mean + side * score * sd, side) for side in (-1, 1)], axis=1)
-        for score in (END_SCORE, FAR_SCORE)
-    )
-    errors = (END_SCORE + ndtri(near)) / target.leniency()[None]
-    close = (jnp.abs(errors) < MAX_END_ERROR).all(0) & (errors.mean(0) < MAX_WIDTH_ERROR)
-    most = far.sum(0) + 2 * jnp.sqrt(variance.sum(0))
-    return ~jnp.all(close & (most < MAX_FAR_MASS * target.leniency()))
-
-
-def check_normal(
-    start: Start, target: Target, fitted: Affine, seed: Seed, around: Affine | None = None
-) -> tuple[Values, dict[Status, Array], Array]:
-    """Judge the Normal `fitted(noise)`, by draws `around` another if its own do not reach.
-
-    Give the diagnostics, the checks, and its draws' log ratios without the constant terms.
+    It has no loop but the search for that mode. The status is `poor_approximation` unless the
+    weights measure every mean, sd and 95% interval well.
     """
-    target, fitted = jax.lax.stop_gradient((target, fitted))
-    truth, log_ratios = reference(target, around or fitted, seed)
-    if around is not None:
-        z = mirrored_normal(seed, 1, DRAWS // 2, target.size, target.dtype)
-        log_ratios = log_densities(target, jax.vmap(fitted)(z)) - _log_normal(z)
-    frame = target.frame.after(fitted)
-    mean, sd = frame.base, jnp.linalg.norm(frame.basis, axis=0)
-    found = accuracy(truth, mean, sd) | {"pareto_k": pareto_k(log_ratios)}
-    share = 1 / jnp.sum(jax.nn.softmax(log_ratios) ** 2) / len(log_ratios)
-    heavy = ~(found.pareto_k <= MAX_PARETO_K) & ~(share >= PARETO_K_EFFICIENCY)
-    poor = is_poor(found, target.leniency()) | poor_ends(truth, mean, sd, target) | heavy
+
+    columns: ClassVar[tuple[str, ...]] = ("rhat", "ess_bulk", "ess_tail", "pareto_k")
+    reaches_tails = True
+    num_points: int = 1024
+
+    def __post_init__(self) -> None:
+        require_whole("num_points", self.num_points, LEAST_POINTS)
+        if self.num_points % LEAST_POINTS:
+            raise ValueError(
+                f"num_points must be a multiple of {LEAST_POINTS}, not {self.num_points}"
+            )
+
+    def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
+        draws = CHAINS * DRAWS * size
+        return max(
+            draws, self.num_points * size
+        ), draws if curved else self.num_points // 8 + size * (size + 15)
+
+    def gradients(self, size: int) -> int:
+        return self.num_points // 2 + SEARCH_STEPS * size
+
+    def kept(self, summary: Any) -> Any:
+        """Without what only an update needs, and with zeros for a span that has every direction."""
+        if summary is None:
+            return None
+        xp, span = namespace(summary), summary.span
+        lacks = span.null.any(axis=(-2, -1), keepdims=True)
+        span = replace(span, root=xp.where(lacks, span.root, 0), coef=0 * span.coef)
+        return replace(summary, span=span, prior_shape=None)
+
+    def weighed(self, start: Start, seed: Seed, shared: Any) -> Outcome:
+        """With the status of its own checks alone."""
+        target = start.target
+        work = 2 * min(self.num_points * target.width, POINT_VALUES)
+        tile = loop_tile(target.cost // 2)
+        work += 4 * self.num_points * target.size
+
+        def call(start: Start, seed: Seed, single: bool) -> Outcome:
+            common = Points(self.num_points, single), shared
+            return self._map(_weighed, start, seed.fold(0, 3), shared=common, work=work, tile=tile)
+
+        return by_precision(call, start, seed)
+
+    def finished(self, start: Start, found: Outcome) -> Outcome:
+        form = found.form
+        if isinstance(form, Weighted) and not is_traced(found):
+            form = replace(form, zero_score=_zero_scores(start, form))
+        return Outcome(form, found.checks, worst(start.status, found.status))
+
+    def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
+        return self.finished(start, self.weighed(start, seed, shared))
+
+
+def answer(
+    start: Start, target: Target, proposal: Proposal, seed: Seed, points: Points, kept: bool
+) -> tuple[Outcome, Array, Array]:
+    """One problem's outcome, and its bent noise and weights, which a `kept` form makes again."""
+    usable, dtype = is_usable(start.status), target.dtype
+    bent, log_weights = weighing.log_weights(target, proposal, seed, points.count, points.single)
+    target, bent = target.moved(proposal.frame, proposal.log_det), bent.astype(dtype)
+    weights, stored = (
+        jax.nn.softmax(jnp.where(usable, log_weights, 0)).astype(dtype),
+        as_bytes(log_weights),
+    )
+    if kept:  # the answer is that of the weights as stored, and its gradient that of the true ones
+        weights = from_bytes(stored, dtype) + (weights - jax.lax.stop_gradient(weights))
+    values = target.reports(bent)
+    found = weighing.summarised(target, values, weights)
+    noise = CHAINS * DRAWS if target.is_curved and not kept else math.inf
+    checks, status = weighing.judged(target, found, weights, log_weights, noise)
+    checks["log_evidence"] = (
+        jax.nn.logsumexp(log_weights) - math.log(points.count) + target.log_constant
+    )
     failed = {
-        Status.SEVERAL_MODES: start.several_modes,
-        Status.POOR_APPROXIMATION: poor | ~start.at_mode,
+        Status.SEVERAL_MODES: weighing.misses_a_mode(start, target, bent, weights),
+        Status.POOR_APPROXIMATION: ~start.at_mode,
     }
-    return found, failed, log_ratios
+
+    def blank(tree: Any) -> Any:
+        return jax.tree.map(lambda a: jnp.where(usable, a, jnp.nan), tree)
+
+    mean, sd, knots, checks = blank((found.mean, found.sd, found.knots, checks))
+    if target.is_curved:  # only the log density knows its map to the reported values
+        form: Any = Samples(
+            blank(values.T[resampled(weights)]), jnp.zeros((CHAINS, DRAWS), bool), mean, sd
+        )
+    else:
+        whole, unknown = Proposal(target.frame, proposal.bends), jnp.full_like(mean, jnp.nan)
+        form = Weighted(mean, sd, knots, unknown, whole, stored, seed, Shelf(jnp.int32(-1)))
+    return (
+        Outcome(form, checks, jnp.where(usable, worst(status, verdict(failed)), 0)),
+        bent,
+        weights,
+    )
+
+
+def _weighed(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
+    target = start.target.given(shared)
+    return answer(start, target, around_mode(start, target), seed, points, kept=True)[0]
+
+
+def _zero_scores(start: Start, form: Weighted) -> Array:
+    """For each coefficient that has zero beyond its knots: one more search, with it held there."""
+    target, batch, size = start.target, start.status.shape, start.target.size
+    knots = np.asarray(form.marginal(target.layout[0], slice(target.layout[0].size)).knots)
+    sound = np.asarray(start.at_mode & is_usable(start.status))
+    if start.rivals is not None:
+        sound = sound & ~np.asarray(start.rivals.exist)
+    far = ((knots[..., 0] > 0) | (knots[..., -1] < 0)) & sound[..., None]
+    problems, index = np.nonzero(far.reshape(math.prod(batch), far.shape[-1]))
+    scores = np.full((math.prod(batch), size), np.nan, knots.dtype)
+    for part in slices(len(index), max(len(scores), loop_tile(target.cost))):
+        own = flat_take(target, batch, problems[part]), index[part].astype(np.int32)
+        options: dict = {"dtype": knots.dtype, "tile": loop_tile(target.cost)}
+        found = map_problems(score_above_zero, own[1].shape, *own, **options)
+        scores[problems[part], index[part]] = -found
+    return namespace(form).asarray(scores.reshape(*batch, size))

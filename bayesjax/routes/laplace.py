@@ -21,7 +21,7 @@ from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.merging import MAX_ROWS
 from bayesjax.reduce.rows import Rows
 from bayesjax.results.normal import Normal
-from bayesjax.routes import importance
+from bayesjax.routes import normal_check
 from bayesjax.routes.base import Outcome, Problems, Route
 
 
@@ -36,7 +36,7 @@ class Laplace(Route):
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         return self._map(
-            _laplace, start, seed, shared=(shared,), work=importance.values_held(start.target)
+            _laplace, start, seed, shared=(shared,), work=normal_check.values_held(start.target)
         )
 
     def update(self, post: Any, rows: Rows, own: Shape, discount: Any, dtype: np.dtype) -> Any:
@@ -93,7 +93,7 @@ def _carried_on(old: Any, new: Any, discount: Array | None) -> tuple[Outcome, An
     }
     failed = {
         Status.INVALID_DATA: ~_in_range(discount),
-        Status.POOR_APPROXIMATION: importance.is_poor(found, leniency_of(old.k, sd)),
+        Status.POOR_APPROXIMATION: normal_check.is_poor(found, leniency_of(old.k, sd)),
     }
     lasting = jnp.where(old.status == Status.POOR_APPROXIMATION, Status.OK, old.status)
     status = worst(worst(lasting, new.status), verdict(failed)).astype(jnp.int32)
@@ -106,7 +106,7 @@ def _carried_on(old: Any, new: Any, discount: Array | None) -> tuple[Outcome, An
 def _laplace(start: Start, seed: Seed, shared: Any) -> Outcome:
     target = start.target.given(shared)
     identity = Affine.identity(target.size, target.dtype)
-    found, failed, _ = importance.check_normal(start, target, identity, seed)
+    found, failed, _ = normal_check.check_normal(start, target, identity, seed)
     # Up to a constant under an improper prior.
     peak = target.log_density(identity.base) + target.log_constant
     found["log_evidence"] = peak + target.size / 2 * math.log(2 * math.pi)

@@ -90,4 +90,4 @@ def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
     points = starting_points(target, seed, method.num_chains)
     keys = jax.vmap(lambda number: seed.fold(number).key())(jnp.arange(method.num_chains))
     draws, diverged, rates = jax.vmap(chain, out_axes=(1, 1, 0))(points, keys)
-    return finish(start, target, draws, diverged, rates.mean().astype(dtype))
+    return finish(start, target, seed, draws, diverged, rates.mean().astype(dtype))

@@ -12,9 +12,8 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
-from bayesjax.engine.ragged import assemble
 from bayesjax.model.target import Start, Target
-from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace
+from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
 from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.pytree import replace, settings, struct
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
@@ -22,7 +21,8 @@ from bayesjax.results.convergence import MIN_ESS, chain_status, measure
 from bayesjax.results.empirical import LEVELS
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.routes.base import Outcome, Route, require_whole
+from bayesjax.routes import bridge
+from bayesjax.routes.base import Outcome, Route, by_precision, require_whole
 
 # Chains start this much wider than the Laplace approximation, so that R-hat can see disagreement.
 OVERDISPERSION = 1.3
@@ -38,6 +38,7 @@ class Run:
     samples: Samples
     divergences: Array
     accept_rate: Array
+    log_evidence: Array
     status: Array  # `SEVERAL_MODES` if the chains did not weigh those that the searches found
 
 
@@ -93,32 +94,33 @@ def _misses_a_mode(start: Start, target: Target, z: Array) -> Array:
     return jnp.any(entries < MIN_ESS * rivals.share * (1 - rivals.share))
 
 
-def _span(samples: Samples, share: float) -> np.ndarray:
+def span(samples: Samples, share: float) -> np.ndarray:
     """`(2, problems, values)`: the draws' quantiles at `share` from each end."""
     return samples.marginal(slice(None)).quantile([share, 1 - share])
 
 
-def _forgetting(seen: np.ndarray, samples: Samples) -> Array:
-    """A status for each run that does not reach the span that earlier ones saw."""
-    low, high = _span(samples, 0)
-    slack = REACH_SLACK * (high - low)
-    short = (seen[0] < low - slack) | (seen[1] > high + slack)
+def forgetting(seen: np.ndarray, reach: np.ndarray) -> Array:
+    """A status for each run whose range does not come near the span that earlier ones saw."""
+    slack = REACH_SLACK * (reach[1] - reach[0])
+    short = (seen[0] < reach[0] - slack) | (seen[1] > reach[1] + slack)
     return verdict({Status.NOT_CONVERGED: short.any(-1)})
 
 
-def finish(start: Start, target: Target, z: Array, diverged: Array, accept_rate: Array) -> Run:
+def finish(
+    start: Start, target: Target, seed: Seed, z: Array, diverged: Array, accept_rate: Array
+) -> Run:
     """From `(draw, chain, ...)` positions and counts of divergences."""
     values = jax.vmap(jax.vmap(target.report), in_axes=1)(z)
     values = jnp.where(is_usable(start.status), values, jnp.nan)
     status = verdict({Status.SEVERAL_MODES: _misses_a_mode(start, target, z)})
     samples = Samples.of(values, diverged.T > 0)
-    return Run(samples, diverged.sum(dtype=jnp.int32), accept_rate, status)
+    evidence = jnp.where(is_usable(start.status), bridge.log_evidence(target, z, seed), jnp.nan)
+    return Run(samples, diverged.sum(dtype=jnp.int32), accept_rate, evidence, status)
 
 
 class Sampler(Route, listed=False):
     """`num_draws` is for each chain. `keep` thins them afterwards; 0 keeps summaries only."""
 
-    gives_normal = False
     columns = ("rhat", "ess_bulk", "ess_tail", "divergences")
     _: KW_ONLY
     num_chains: int = 4
@@ -141,7 +143,7 @@ class Sampler(Route, listed=False):
         """What to try, in order, on a problem of `size` parameters until it passes its checks."""
         raise NotImplementedError
 
-    def values_held(self, size: int) -> tuple[int, int]:
+    def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
         kept = self.num_draws if self.keep is None else self.keep
         per_parameter = self.num_chains * kept + len(LEVELS) + 3 * size
         return self.num_chains * self.num_draws * size, per_parameter * size
@@ -150,8 +152,8 @@ class Sampler(Route, listed=False):
         first = self.attempts(size)[0]
         return self.num_chains * first.gradients
 
-    def recalled(self, earlier: Samples, post: Posterior) -> Array:
-        return _forgetting(_span(earlier, SEEN_SHARE), post.form)
+    def recalled(self, earlier: Posterior, post: Posterior) -> Array:
+        return forgetting(span(earlier.form, SEEN_SHARE), span(post.form, 0))
 
     def _sample(
         self, attempt: Attempt, start: Start, seed: Seed, shared: Any, **options: Any
@@ -164,18 +166,7 @@ class Sampler(Route, listed=False):
             # The draws are the result, so smaller tiles would save little and launch more.
             return self._map(attempt.sample, start, seed, shared=common, work=0, **options)
 
-        if not attempt.single or start.single is None or is_traced(start):
-            return call(start, seed, False)
-        single, batch = np.asarray(start.single).ravel(), start.status.shape
-        if single.all() or not single.any():
-            return call(start, seed, bool(single.all()))
-        if has_jax(start):  # the few that need float64 are fetched, and the rest stay in place
-            at = np.flatnonzero(~single)
-            precise = call(*flat_take((start, seed), batch, at), False)
-            return put(call(start, seed, True), batch, at, precise)
-        kinds = ((np.flatnonzero(single == kind), kind) for kind in (True, False))
-        parts = ((at, call(*flat_take((start, seed), batch, at), kind)) for at, kind in kinds)
-        return assemble(len(single), parts)
+        return by_precision(call, start, seed) if attempt.single else call(start, seed, False)
 
     def _attempt(self, attempt: Attempt, number: int, start: Start, seed: Seed, shared: Any) -> Any:
         options: dict[str, Any] = {} if number == 1 else {"label": None}
@@ -187,6 +178,7 @@ class Sampler(Route, listed=False):
             divergences=xp.where(is_usable(start.status), run.divergences, 0),
             accept_rate=run.accept_rate,
             attempts=xp.full(batch, number, np.int32),
+            log_evidence=run.log_evidence,
         )
         return Outcome(run.samples, diagnostics, worst(run.status, chain_status(diagnostics)))
 
@@ -200,10 +192,10 @@ class Sampler(Route, listed=False):
             failed, seen = failed[fails[failed]], seen[:, fails[failed]]
             if len(failed) == 0:
                 break
-            low, high = _span(flat_take(found.form, batch, failed), SEEN_SHARE)
+            low, high = span(flat_take(found.form, batch, failed), SEEN_SHARE)
             seen = np.stack([np.fmin(seen[0], low), np.fmax(seen[1], high)])
             again = self._attempt(attempt, number, *flat_take((start, seed), batch, failed), shared)
-            status = worst(again.status, _forgetting(seen, again.form))
+            status = worst(again.status, forgetting(seen, span(again.form, 0)))
             found = put(found, batch, failed, replace(again, status=status), in_place=True)
         samples = found.form
         samples = samples if self.keep is None else samples.thinned(self.keep)

@@ -14,7 +14,7 @@ from bayesjax.numerics.points import even_cloud
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.results.samples import Samples
-from bayesjax.routes import importance, stein, walk
+from bayesjax.routes import normal_check, stein, walk
 from bayesjax.routes.base import Outcome, require_whole
 from bayesjax.routes.descent import Descent
 from bayesjax.routes.hmc import default_steps
@@ -37,7 +37,6 @@ class SVGD(Descent):
     `poor_approximation` where they are off. The default kernel's quantiles come from that walk.
     """
 
-    gives_normal = False
     columns = ("ksd", "converged", "mean_error", "sd_ratio")
     num_particles: int | None = None
     kernel: str = "default"
@@ -51,7 +50,7 @@ class SVGD(Descent):
     def particles(self, size: int) -> int:
         return self.num_particles or max(128, 4 * size)
 
-    def values_held(self, size: int) -> tuple[int, int]:
+    def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
         count = self.particles(size)
         running, kept = count * (3 * count + 8 * size), size * (count + 2 * size)
         return running + walk.DRAWS * size, kept + walk.DRAWS * size
@@ -93,9 +92,9 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     # Part of the proposal is the whitened space's own width, in case the particles have collapsed.
     width = 0.8 * centred.T @ centred / count + 0.2 * jnp.eye(size, dtype=dtype)
     around = Affine(mean, cholesky(width))
-    truth = importance.reference(target, around, seed)[0]
+    truth = normal_check.reference(target, around, seed)[0]
     walked = walk.walk(target, around, z, seed)
-    found = importance.accuracy(truth, target.frame(mean), (centred @ target.frame.basis).std(0))
+    found = normal_check.accuracy(truth, target.frame(mean), (centred @ target.frame.basis).std(0))
     direction = stein.svgd_direction(z, scores, method.kernel)
     diagnostics = found | {
         "ksd": stein.stein_discrepancy(z, scores),
@@ -106,7 +105,7 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
         Status.COLLAPSED: diagnostics.spread < MIN_SPREAD,
         Status.NOT_CONVERGED: ~diagnostics.converged,
         Status.SEVERAL_MODES: _misweighs_a_mode(start, z),
-        Status.POOR_APPROXIMATION: importance.is_poor(found, target.leniency())
+        Status.POOR_APPROXIMATION: normal_check.is_poor(found, target.leniency())
         | walk.disagrees(target, z, walked),
     }
     status = worst(start.status, verdict(checks))

@@ -15,7 +15,7 @@ from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, Shape
 from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.results.normal import Normal
-from bayesjax.routes import importance
+from bayesjax.routes import normal_check
 from bayesjax.routes.base import Outcome, require_whole
 from bayesjax.routes.descent import Descent
 from bayesjax.routes.guides import GUIDES, MirroredNormal, Params
@@ -51,13 +51,13 @@ class SVI(Descent):
         require_whole("num_samples", self.num_samples, 2)
 
     def gradients(self, size: int) -> int:
-        return self.num_steps * self.num_samples + 2 * importance.DRAWS
+        return self.num_steps * self.num_samples + 2 * normal_check.DRAWS
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         common, target = (self, shared), start.target
         work = 3 * self.num_samples * target.cost // target.size
         found = self._map(_optimise, start, seed, shared=common, work=work)
-        work = importance.values_held(target)
+        work = normal_check.values_held(target)
         return self._map(_judge, start, seed, *found, shared=common, work=work, label=None)
 
 
@@ -86,7 +86,7 @@ def _optimise(start: Start, seed: Seed, method: SVI, shared: Any) -> tuple[Param
 
     def noise(step: Array) -> Array:
         shape = method.num_samples, form.noise_size
-        return importance.mirrored_normal(seed, FIRST_STREAM + step, *shape, dtype)
+        return normal_check.mirrored_normal(seed, FIRST_STREAM + step, *shape, dtype)
 
     optimizer = _recording(method.chosen_optimizer())
     svi = numpyro.infer.SVI(model, guide, optimizer, TraceMeanField_ELBO())
@@ -131,7 +131,7 @@ def _judge(
         # Its own draws cannot reach along a correlation, so the check uses the whitened space.
         around = Affine(fitted.base, jnp.eye(target.size, dtype=form.dtype))
         basis = jnp.diag(jnp.exp(params["log_scale"]) / form.lengths)
-    found, failed, log_ratios = importance.check_normal(start, target, fitted, seed, around)
+    found, failed, log_ratios = normal_check.check_normal(start, target, fitted, seed, around)
     pairs = log_ratios.reshape(2, -1).mean(0)  # mirrored draws are not independent
     found["elbo"] = pairs.mean() + log_det + target.log_constant
     found["elbo_se"], found["converged"] = (

@@ -14,7 +14,7 @@ from bayesjax.model.target import Affine, Target
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.routes.hmc import QUARTER_TURN, Chains, default_steps, transition
-from bayesjax.routes.importance import FAR_SCORE, MAX_FAR_MASS, MAX_MEAN_ERROR, MAX_SD_ERROR
+from bayesjax.routes.normal_check import FAR_SCORE, MAX_FAR_MASS, MAX_MEAN_ERROR, MAX_SD_ERROR
 
 DRAWS = 2048  # that are kept for quantiles
 MIN_MOVES = 16  # that are recorded, after those that forget the start

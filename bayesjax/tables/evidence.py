@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.engine.ragged import Membership
-from bayesjax.fitting.groups import fit_groups
+from bayesjax.families.base import Family
+from bayesjax.fitting.choices import choose
+from bayesjax.fitting.groups import fit_groups, loo_groups
 from bayesjax.fitting.hypotheses import bayes_rule
 from bayesjax.formula.evaluate import Functions
 from bayesjax.numerics.status import warn_flagged
-from bayesjax.priors.conjugate import Conjugate
-from bayesjax.priors.jeffreys import Jeffreys
+from bayesjax.priors.weak import Weak
 from bayesjax.priors.zellner import Zellner
 from bayesjax.reading.chunks import whole_table
 from bayesjax.reading.errors import InputError, counted, quoted, warn
@@ -20,7 +20,7 @@ from bayesjax.reading.options import read_options
 from bayesjax.tables.averaging import ModelComparison
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import TableArrays, first_rows
-from bayesjax.tables.spec import TableSpec
+from bayesjax.tables.spec import TableSpec, table_family
 
 
 def compare_models(
@@ -29,17 +29,23 @@ def compare_models(
     by: str | Sequence[str] | None = None,
     *,
     prior: Any = None,
+    family: Any = "gaussian",
+    method: Any = None,
     model_prior: Any = None,
     weights: str | None = None,
     offset: str | None = None,
+    trials: str | None = None,
+    key: Any = None,
+    sigma: str | None = None,
     functions: Functions | None = None,
     **reading: Any,
 ) -> ModelComparison:
     """Each group's evidence, posterior probability and leave-one-out score for every formula.
 
-    The family is Gaussian, and `prior` is `Zellner()` unless it is a `Conjugate`. `model_prior`
-    has a weight for each formula; they are equal by default. The rest is as for `fit_table`. A row
-    that any formula cannot use is left out of all: evidences of different data do not compare.
+    `prior` must have an evidence. It is `Zellner()` for the Gaussian family, and else `Weak()`.
+    `model_prior` has a weight for each formula; they are equal by default. The rest is as for
+    `fit_table`. A row that any formula cannot use is left out of all: evidences of different data
+    do not compare.
 
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]}
     >>> compare_models(["y ~ 1", "y ~ x"], data).probability.round(2)
@@ -49,17 +55,21 @@ def compare_models(
         raise TypeError("compare_models takes a list of formulas first, and then the data.")
     if len(set(formulas)) < max(len(formulas), 2):
         raise InputError("Give at least two formulas, and none of them twice.")
-    prior = _with_evidence(prior)
+    family = table_family(family, sigma)
+    prior = Zellner() if prior is None and family.reduces and family.blocks else prior
+    prior = Weak() if prior is None else prior
     model_prior = np.ones(len(formulas)) if model_prior is None else model_prior
     if np.shape(model_prior)[-1:] != (len(formulas),):
         raise InputError(f"model_prior needs one weight for each of the {len(formulas)} formulas.")
-    specs = [TableSpec.of(each, by, functions, weights=weights, offset=offset) for each in formulas]
+    roles = {"weights": weights, "offset": offset, "trials": trials}
+    specs = [TableSpec.of(each, by, functions, family, sigma, **roles) for each in formulas]
+    family, prior, method = choose(family, prior, method, specs[0].uses)
     if any(spec.design.formula.many for spec in specs):
         raise InputError("compare_models takes formulas of one response.")
     options = read_options(reading, compare_models)
     table = whole_table(data, [name for each in specs for name in each.wanted(True)], options)
     read = [first_rows(spec, table, options) for spec in specs]
-    _check_comparable(read, prior)
+    _check_comparable(read, family, prior)
 
     shared = np.logical_and.reduce([rows.complete for _, rows in read])
     if not shared.any():
@@ -72,31 +82,37 @@ def compare_models(
 
     fits, scores = {}, []
     for spec, rows in read:
-        codes, groups = np.where(shared, rows.codes, -1), rows.groups
-        post = fit_groups(replace(rows, codes=codes).grouped(), terms=rows.terms, prior=prior)
+        grouped, groups = (
+            replace(rows, codes=np.where(shared, rows.codes, -1)).grouped(),
+            rows.groups,
+        )
+        model = {"prior": prior, "family": spec.settle(family, grouped, rows.terms), "key": key}
+        post = fit_groups(grouped, terms=rows.terms, ids=groups.hashes, method=method, **model)
         warn_flagged(post.status, groups.describe)
         counts = replace(rows.counts, left_out=left_out)
         fits[spec.design.text] = TableFit(post, rows.terms, counts, spec, groups, rows.library)
-        scores.append(_leave_one_out(post, rows, codes))
+        scores.append(loo_groups(post, grouped))
     evidence = np.column_stack([fit.posterior.log_evidence for fit in fits.values()])
-    return ModelComparison(
-        fits, evidence, bayes_rule(model_prior, evidence), np.column_stack(scores)
-    )
+    loo, se, shape = (np.column_stack([s[n] for s in scores]) for n in ("elpd", "se", "pareto_k"))
+    return ModelComparison(fits, evidence, bayes_rule(model_prior, evidence), loo, se, shape)
 
 
-def _with_evidence(prior: Any) -> Zellner | Conjugate:
-    if isinstance(prior, Jeffreys):
-        raise InputError("Jeffreys is improper and has no evidence. Use Zellner or Conjugate.")
-    if not isinstance(prior, Zellner | Conjugate | None):
-        raise InputError(f"compare_models needs Zellner or Conjugate, not {type(prior).__name__}.")
-    return Zellner() if prior is None else prior
-
-
-def _check_comparable(read: list[tuple[TableSpec, TableArrays]], prior: Any) -> None:
+def _check_comparable(
+    read: list[tuple[TableSpec, TableArrays]], family: Family, prior: Any
+) -> None:
     first, first_y = read[0][0].design, read[0][1].y
     for spec, rows in read:
         text = quoted(spec.design.text, 200)
-        if np.any((rows.y != first_y) & rows.complete & read[0][1].complete):
+        k = len(rows.terms)
+        if prior.learns or not prior.bind(k, rows.terms)[0].has_evidence(k, family):
+            raise InputError(
+                f"This {type(prior).__name__} prior is improper or learnt from the rows, and has "
+                "no evidence. Use Weak, Zellner, Conjugate, or Independent with no flat part."
+            )
+        differs = (rows.y != first_y) | (
+            rows.extras.get("trials", 0) != read[0][1].extras.get("trials", 0)
+        )
+        if np.any(differs & rows.complete & read[0][1].complete):
             raise InputError(
                 f"{text} has another response than {quoted(first.text, 200)}, so their evidences "
                 "do not compare. Give every formula the same left side."
@@ -106,12 +122,3 @@ def _check_comparable(read: list[tuple[TableSpec, TableArrays]], prior: Any) -> 
                 f"{text} has no intercept, and Zellner's evidence compares only formulas that have "
                 "one. Keep the intercept, or use a Conjugate prior."
             )
-
-
-def _leave_one_out(post: Any, rows: TableArrays, codes: np.ndarray) -> np.ndarray:
-    score = np.full(len(post), np.nan)
-    for piece in Membership(codes, len(post)).pieces(skip_empty=True):
-        extras = {role: piece.gather(column) for role, column in rows.extras.items()}
-        X, y = piece.gather(rows.X), piece.gather(rows.y)
-        score[piece.groups] = post[piece.groups].loo(X, y, **extras).elpd
-    return score

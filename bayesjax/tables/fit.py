@@ -1,6 +1,7 @@
 """The front door for tables."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from bayesjax.fitting.choices import choose
@@ -9,8 +10,9 @@ from bayesjax.formula.evaluate import Functions
 from bayesjax.numerics.arrays import working_dtype
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reading.errors import warn
-from bayesjax.reading.options import read_options
+from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reading.source import Source
+from bayesjax.results.posterior import Posterior
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.result import TableFit
@@ -18,7 +20,9 @@ from bayesjax.tables.rows import first_rows
 from bayesjax.tables.spec import TableSpec, table_family
 from bayesjax.tables.streaming.cluster import Cluster
 from bayesjax.tables.streaming.opening import opened
+from bayesjax.tables.streaming.parts import Local, Parts
 from bayesjax.tables.streaming.reduction import Reading, collect_table, reduce_table
+from bayesjax.tables.streaming.spill import spill_table
 from bayesjax.tables.streaming.spreading import fit_on_workers
 from bayesjax.tables.streaming.survey import survey
 
@@ -72,31 +76,47 @@ def fit_table(
     )
     family, prior, method = choose(family, prior, method, spec.uses)
     model = {"prior": prior, "family": family, "method": method, "key": key, "dtype": dtype}
-    wanted, posterior = spec.wanted(response=True), None
-    opening = opened(data, wanted, options, scheduler, seen=None if force else ())
-    with showing_progress("Reading"), opening as (table, fresh):
-        assert table is not None
-        if isinstance(table, Source):
-            spec, whole = first_rows(spec, table, options)
-            read = Reading.of(whole, whole.grouped())
-        else:
-            reader = survey(spec, table, options)
-            spec = reader.spec
-            if family.reduces:
-                read = reduce_table(table, reader, working_dtype(dtype))
-            elif isinstance(table, Cluster) and family.is_settled and not prior.learns:
-                read = fit_on_workers(table, reader, model, checkpoint)
-                posterior = read.data
-            else:
-                read = collect_table(table, reader)
-            read.counts.require_some()
-    warn([*fresh.notes, *read.notes, *read.counts.notes])
-    if posterior is None:
-        model["family"] = spec.settle(family, read.data, read.terms)
-        with showing_progress("Fitting"):
-            names: dict = {"terms": read.terms, "ids": read.groups.hashes}
-            posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
+    opening = opened(
+        data, spec.wanted(response=True), options, scheduler, seen=None if force else ()
+    )
+    with ExitStack() as spilled:  # its rows are on disk for as long as the table is open
+        with showing_progress("Reading"):
+            table, fresh = spilled.enter_context(opening)
+            assert table is not None
+            spec, read = _read(spec, table, options, model, checkpoint)
+            del table
+        warn([*fresh.notes, *read.notes, *read.counts.notes])
+        posterior = read.data
+        if not isinstance(posterior, Posterior):
+            model["family"] = spec.settle(family, read.data, read.terms)
+            with showing_progress("Fitting"):
+                names: dict = {"terms": read.terms, "ids": read.groups.hashes}
+                posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
     warn_flagged(posterior.status, read.groups.describe)
     return TableFit(
         posterior, read.terms, read.counts, spec, read.groups, read.library, fresh.digests
     )
+
+
+def _read(
+    spec: TableSpec,
+    table: Source | Parts,
+    options: ReadOptions,
+    model: dict[str, Any],
+    checkpoint: PathLike | None,
+) -> tuple[TableSpec, Reading]:
+    """The reading's `data` is what the groups are fitted from, or from a cluster the posterior."""
+    if isinstance(table, Source):
+        spec, whole = first_rows(spec, table, options)
+        return spec, Reading.of(whole, whole.grouped())
+    reader, family = survey(spec, table, options), model["family"]
+    if family.reduces:
+        read = reduce_table(table, reader, working_dtype(model["dtype"]))
+    elif isinstance(table, Local):
+        read = spill_table(table, reader)
+    elif isinstance(table, Cluster) and family.is_settled and not model["prior"].learns:
+        read = fit_on_workers(table, reader, model, checkpoint)
+    else:
+        read = collect_table(table, reader)
+    read.counts.require_some()
+    return reader.spec, read

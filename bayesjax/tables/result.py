@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.fitting.groups import predict_groups, update_groups
+from bayesjax.fitting.groups import loo_groups, predict_groups, update_groups
 from bayesjax.formula.contrast import contrast_weights
 from bayesjax.numerics.status import Status, warn_flagged
 from bayesjax.reading.errors import InputError, counted, warn
@@ -27,7 +27,7 @@ from bayesjax.tables.rows import RowCounts, later_rows
 from bayesjax.tables.spec import TableSpec
 from bayesjax.tables.streaming.opening import opened
 from bayesjax.tables.streaming.reduction import Reader, reduce_table
-from bayesjax.tables.summary import long_table, status_labels, summary_table
+from bayesjax.tables.summary import key_names, long_table, status_labels, summary_table
 
 Contrast = str | Mapping[str, float]
 
@@ -102,6 +102,32 @@ class TableFit:
             names = pa.array(list(map(str, formula.responses)), pa.large_string())
             table = table.add_column(0, "response", names.take(np.arange(len(codes)) % len(names)))
         return table, rows.library, rows.index
+
+    @property
+    def log_evidence(self) -> np.ndarray:
+        """log p(y) for each row of `groups`."""
+        return self.posterior.log_evidence
+
+    def loo(self, data: Any, **reading: Any) -> Any:
+        """Predict each row of the fitted table from its group's others; a row for each group.
+
+        The columns are the `by` columns, `elpd`, `se`, the largest `pareto_k`, `n` and `status`,
+        which is `poor_approximation` where that is above 0.7.
+        """
+        options = read_options(reading, self.loo)
+        with showing_progress("Leaving rows out"):
+            rows = later_rows(self.spec, self.keys.keys, data, options, response=True)
+            rows = replace(rows, codes=rows.codes_among(self.keys), groups=self.keys)
+            columns = loo_groups(self.posterior, rows.grouped())
+        for other in np.flatnonzero((columns["n"] != self.posterior.n) & self.posterior.usable)[:1]:
+            raise InputError(
+                f"loo needs the rows that were fitted, but {self.keys.describe(other)} has "
+                f"{counted(int(columns['n'][other]), 'row')} here and {self.posterior.n[other]:,} "
+                "in the fit. For new rows, use predict."
+            )
+        columns["status"] = status_labels(columns["status"])
+        keys = zip(key_names(self.keys.keys, columns), self.keys.keys.values(), strict=True)
+        return to_frame(pa.table(dict(keys) | columns), rows.library)
 
     def update(
         self, data: Any, *, scheduler: Any = None, force: bool = False, **reading: Any

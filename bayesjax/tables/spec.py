@@ -195,7 +195,7 @@ class TableSpec:
         """With the settings that it learns from the grouped rows."""
         if family.is_settled:
             return family
-        return family.settled(data.rows.used_y(), terms, self.design.ranks or ())
+        return family.settled(data.responses(), terms, self.design.ranks or ())
 
     def for_one_group(self) -> "TableSpec":
         """For predicting from one group, and so from one response, with no key columns."""

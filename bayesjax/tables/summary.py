@@ -49,6 +49,9 @@ def long_table(
     columns["status"] = status_labels(posterior.status[group])
     for name, value in diagnostics.items():
         columns[name] = value[group] if value.ndim == 1 else value.ravel()
+    if posterior.method.reaches_tails:
+        scores = [-each.score(0.0).reshape(len(groups), -1) for each in marginals]
+        columns["z_positive"] = np.hstack(scores).ravel()
     keys = zip(key_names(groups.keys, columns), groups.keys.values(), strict=True)
     return pa.table({name: values.take(group) for name, values in keys} | columns)
 

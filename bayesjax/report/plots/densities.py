@@ -6,7 +6,6 @@ import numpy as np
 from scipy.stats import gaussian_kde
 
 from bayesjax.numerics.blocks import places
-from bayesjax.results.samples import Samples
 
 POINTS = 161
 
@@ -22,7 +21,7 @@ def from_cdf(cdf: Any, grid: np.ndarray) -> np.ndarray:
 
 def density(post: Any, j: int, grid: np.ndarray) -> np.ndarray:
     """Of one problem's parameter. Draws are smoothed, and narrowed first to keep their variance."""
-    if isinstance(post.form, Samples) and post.form.table is None:
+    if post.form.num_draws and post.form.kept_draws is None:
         draws = post.joined(post.draws)[..., j].ravel()
         if not np.ptp(draws) > 0:
             return np.full_like(grid, np.nan)

@@ -9,7 +9,6 @@ from bayesjax.report.findings import Findings
 from bayesjax.report.plots import style
 from bayesjax.report.plots.densities import POINTS, density, span
 from bayesjax.report.plots.style import COLOURS, GREY, INK, plain
-from bayesjax.results.samples import Samples
 
 # Smaller errors, such as the exact route's 0, are drawn here, since the axis is logarithmic.
 ERROR_FLOOR = 0.002
@@ -67,7 +66,7 @@ def draw_marginal(comparison: Findings, ax: Any, problem: int, j: int) -> Any:
 
 
 def _draws(post: Any, count: int) -> np.ndarray:
-    if isinstance(post.form, Samples):
+    if post.form.num_draws is not None:
         draws = post.joined(post.draws)
         draws = draws.reshape(-1, draws.shape[-1])
         return draws[:: max(len(draws) // count, 1)]

@@ -8,7 +8,7 @@ from bayesjax.report.case import require_answer
 from bayesjax.report.named import named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import COLOURS, INK, plain
-from bayesjax.results.samples import Samples
+from bayesjax.results.samples import NO_DRAWS
 
 MAX_TERMS = 8
 INDEPENDENT_DRAWS = 1000
@@ -27,9 +27,15 @@ def plot_trace(result: Any, terms: Any = None, *, group: Any = None, ax: Any = N
     terms = whole.parameters[:MAX_TERMS] if terms is None else terms
     chosen = [whole.parameter(t) for t in ([terms] if isinstance(terms, str | int) else terms)]
     chains, kind = "rhat" in post.method.columns, "Independent draws"
-    if isinstance(post.form, Samples):
-        _ = post.form.flat  # raises where no draws were kept
+    if post.form.num_draws == 0:
+        raise ValueError(NO_DRAWS)
+    if post.form.num_draws:
         draws, kind = post.joined(post.draws), "Chains" if chains else "Particles"
+        kind = (
+            "Draws among weighted points"
+            if np.isfinite(post.diagnostics.get("effective_draws", np.nan)) and chains
+            else kind
+        )
     else:
         draws = post.joined(post.sample(0, INDEPENDENT_DRAWS))[None]
     panels = np.ravel(style.axes(ax, (6.8, trace_height(len(chosen))), len(chosen)))
@@ -41,10 +47,11 @@ def plot_trace(result: Any, terms: Any = None, *, group: Any = None, ax: Any = N
             panel.plot(chain, "-" if chains else ".", color=colour, lw=0.4, ms=2, alpha=0.75)
         title = plain(whole.parameters[j])
         if chains:
-            checks, where = post.diagnostics, np.nonzero(post.form.diverging)
+            checks, where = post.diagnostics, np.nonzero(post.form.samples(post).diverging)
             panel.plot(where[1], draws[..., j][where], "x", color=INK, ms=4)
             title += f"   R-hat {checks.rhat[j]:.3f}, {checks.ess_bulk[j]:,.0f} effective draws"
-            title += f", {checks.divergences} divergences (x)" * bool(checks.divergences)
+            divergences = checks.get("divergences", 0)
+            title += f", {divergences} divergences (x)" * bool(divergences)
         style.label(panel, title=title).margins(x=0)
     panels[-1].set_xlabel(style.titled(kind, whole.label(position)), **style.literal())
     return panels

@@ -130,6 +130,6 @@ def stacked(total: Reading) -> Reading:
 
 
 def collect_table(table: Parts, reader: Reader) -> Reading:
-    """All the rows as numbers, for the families whose routes go over them many times."""
+    """All the rows as numbers, for a model that a cluster's workers cannot fit apart."""
     each = partial(reader.fold, fn=in_a_list, merge=gather_rows)
     return reader.finish(stacked(table.fold(each, gather_rows)))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from bayesjax.engine.keys import seeds, threefry
 from bayesjax.model.target import Affine, Target
 from bayesjax.numerics.pytree import struct
-from bayesjax.routes import importance
+from bayesjax.routes import normal_check
 
 
 @struct
@@ -22,10 +22,10 @@ class Standard(Target):
 def judge(shift, scale):
     target = Standard(Affine.identity(4, jnp.float32), jnp.zeros(()))
     guide = Affine(jnp.zeros(4).at[0].set(shift), jnp.diag(jnp.ones(4).at[1].set(scale)))
-    truth = importance.reference(target, guide, seeds(0, ()))[0]
+    truth = normal_check.reference(target, guide, seeds(0, ()))[0]
     moments = guide.base, jnp.diagonal(guide.basis)
-    poor = importance.is_poor(importance.accuracy(truth, *moments), target.leniency())
-    return truth, poor | importance.poor_ends(truth, *moments, target)
+    poor = normal_check.is_poor(normal_check.accuracy(truth, *moments), target.leniency())
+    return truth, poor | normal_check.poor_ends(truth, *moments, target)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_pareto_k_is_arvizs(shape, x64):
     if not hasattr(arviz, "psislw"):
         pytest.skip("this ArviZ has no psislw")
     log_ratios = shape * np.random.default_rng(0).exponential(size=512)
-    assert_allclose(importance.pareto_k(jnp.array(log_ratios)), arviz.psislw(log_ratios)[1], 1e-6)
+    assert_allclose(normal_check.pareto_k(jnp.array(log_ratios)), arviz.psislw(log_ratios)[1], 1e-6)
 
 
 def test_the_written_out_cipher_is_jaxs():

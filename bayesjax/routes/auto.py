@@ -1,0 +1,188 @@
+"""The default where there is no closed form: for each problem, the cheapest stage that passes."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.engine.axes import flat_take, put
+from bayesjax.engine.keys import Seed
+from bayesjax.engine.shelf import Shelf
+from bayesjax.model.proposal import Proposal, adapted, around_mode
+from bayesjax.model.target import Affine, Start, Target
+from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.numerics.blocks import Values, places, unconstrained
+from bayesjax.numerics.linalg import lower_root
+from bayesjax.numerics.pytree import replace
+from bayesjax.numerics.status import worst
+from bayesjax.results.knots import LEVELS
+from bayesjax.results.posterior import Posterior
+from bayesjax.results.samples import Samples
+from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, resampled
+from bayesjax.routes import weighing
+from bayesjax.routes.base import Outcome, by_precision
+from bayesjax.routes.importance import Importance, Points, answer
+from bayesjax.routes.mcmc import MCMC
+from bayesjax.routes.sampler import SEEN_SHARE, forgetting, span
+
+IMPORTANCE, ADAPTED, CHAINED = 1, 2, 3  # the stages
+SAMPLER = MCMC(num_chains=CHAINS, num_draws=DRAWS)
+# With more parameters than this, even a slight departure from Normal leaves no weight effective.
+MAX_SIZE = 128
+# The second stage adapts on this many rounds of points, and then weighs so many times as many.
+ROUNDS, MORE_POINTS = 3, 8
+ADAPTED_TILE = 2  # its points alone fill a processor's vectors
+# What weights saw counts unless their evidence is this much, in the log, below a later stage's.
+# They then lay where there is little mass.
+NEGLIGIBLE = 1.0
+
+
+class Auto(Importance):
+    """`Importance`; then more points, adapted to the first; then `MCMC`'s attempts.
+
+    Each stage runs only for the problems that still fail, and `diagnostics.stage` says which gave
+    the answer. Under a prior with scales of its own, or with over 128 parameters, it starts at
+    `MCMC`. A traced call runs the first stage only; `post.retry` runs the rest.
+    """
+
+    columns = ("rhat", "ess_bulk", "ess_tail", "divergences", "stage")
+
+    def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
+        return super().values_held(size, curved or size > MAX_SIZE)
+
+    def recalled(self, earlier: Posterior, post: Posterior) -> Array:
+        """Weights come out the same when they are run again, but chains need not."""
+        if not isinstance(earlier.form, Samples):
+            return post.status
+        return np.where(earlier.diagnostics.stage == CHAINED, SAMPLER.recalled(earlier, post), 0)
+
+    def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
+        if start.target.has_own_scales or start.target.size > MAX_SIZE:
+            return _staged(SAMPLER.run(start, seed, batch, shared), CHAINED)
+        found = _staged(self.weighed(start, seed, shared), IMPORTANCE)
+        if is_traced(found) or not len(failed := np.flatnonzero(np.asarray(found.status))):
+            return self.finished(start, found)
+        own, own_seed, first = flat_take((start, seed, found), batch, failed)
+        later = self._later(own, own_seed, first, jax.tree.map(np.asarray, shared))
+        return self.finished(start, put(found, batch, failed, later, in_place=True))
+
+    def _later(self, start: Start, seed: Seed, first: Outcome, shared: Any) -> Outcome:
+        """For a flat batch that has failed the `first` stage."""
+        batch, seen = start.status.shape, [_seen(start.target, first)]
+
+        def call(start: Start, seed: Seed, single: bool) -> Outcome:
+            common = Points(self.num_points, single), shared
+            options: dict = {"tile": ADAPTED_TILE, "label": None}
+            return self._map(_adapted, start, seed.fold(0, 4), shared=common, **options)
+
+        found = _staged(_stocked(by_precision(call, start, seed)), ADAPTED)
+        found = _recalling(start.target, found, seen)
+        if not len(failed := np.flatnonzero(found.status)):
+            return found
+        given = start, seed, found.form, [*seen, _seen(start.target, found)]
+        start, seed, form, seen = flat_take(given, batch, failed)
+        again = SAMPLER.run(replace(start, status=0 * start.status), seed, failed.shape, shared)
+        again = _recalling(start.target, _staged(again, CHAINED), seen)
+        if isinstance(form, Weighted):
+            empty = replace(form, shelf=Shelf(form.shelf.slot))
+            form = self._map(_of_chains, start, again.form, empty, shared=(), label=None)
+            again = _stocked(replace(again, form=form))
+        return put(found, batch, failed, again, in_place=True)
+
+
+def _staged(found: Outcome, stage: int) -> Outcome:
+    """With the diagnostics of every stage, in one order. Those of another kind are NaN."""
+    xp, own = namespace(found), found.checks
+    blank, none = xp.full_like(own.log_evidence, np.nan), xp.zeros(found.status.shape, np.int32)
+    checks = Values({name: own[name] for name in ("rhat", "ess_bulk", "ess_tail", "log_evidence")})
+    checks |= {
+        name: own.get(name, blank) for name in ("effective_draws", "pareto_k", "accept_rate")
+    }
+    checks |= {
+        "divergences": own.get("divergences", none),
+        "attempts": own.get("attempts", none + 1),
+    }
+    return replace(found, checks=checks | {"stage": none + stage})
+
+
+def _span(target: Target, form: Any, share: float) -> np.ndarray:
+    """`(2, problems, values)`: the quantiles at `share` from each end."""
+    if isinstance(form, Samples):
+        return span(form, share)
+    ends = [max(share, LEVELS[0]), 1 - max(share, LEVELS[0])]
+    spans = (form.marginal(*each).quantile(ends) for each in places(target.layout).items())
+    return np.concatenate([each.reshape(2, len(form.mean), -1) for each in spans], axis=2)
+
+
+def _seen(target: Target, found: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """Where a stage found mass, with the problems first, and how much."""
+    return _span(target, found.form, SEEN_SHARE).swapaxes(0, 1), found.checks.log_evidence
+
+
+def _recalling(
+    target: Target, found: Outcome, seen: list[tuple[np.ndarray, np.ndarray]]
+) -> Outcome:
+    """Flag the answers that do not reach where earlier stages found mass."""
+    status, reach = found.status, _span(target, found.form, 0)
+    for where, evidence in seen:
+        counts = ~(evidence <= found.checks.log_evidence - NEGLIGIBLE)
+        status = worst(status, np.where(counts, forgetting(where.swapaxes(0, 1), reach), 0))
+    return replace(found, status=status)
+
+
+def _adapted(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
+    target = start.target.given(shared)
+
+    def adapt(number: Array, proposal: Proposal) -> Proposal:
+        own = seed.fold(number + 1), points.count, points.single
+        bent, log_weights = weighing.log_weights(target, proposal, *own)
+        return adapted(proposal, bent.astype(log_weights.dtype), log_weights)
+
+    proposal = jax.lax.fori_loop(0, ROUNDS, adapt, around_mode(start, target))
+    more = replace(points, count=MORE_POINTS * points.count)
+    found, bent, weights = answer(start, target, proposal, seed, more, kept=False)
+    if target.is_curved:
+        return found
+    drawn = bent.T[resampled(weights).ravel()]
+    form = replace(found.form, weights=jnp.zeros(points.count, np.uint8))
+    return replace(
+        found, form=_holding(form, drawn, _moments(bent.T, weights), jnp.zeros(len(drawn)))
+    )
+
+
+def _of_chains(start: Start, samples: Samples, form: Weighted) -> Weighted:
+    target, frame, values = start.target, start.target.frame, samples.flat
+    equal = jnp.full(len(values), 1 / len(values), values.dtype)
+    found = weighing.summarised(target, values.T, equal)
+    proposal = replace(form.proposal, frame=frame)
+    form = replace(form, mean=found.mean, sd=found.sd, knots=found.knots, proposal=proposal)
+    z = (
+        jax.vmap(partial(unconstrained, target.layout))(values) - frame.base[None]
+    ) @ frame.inverse_basis()
+    return _holding(form, z, _moments(z, equal), samples.diverging.ravel())
+
+
+def _moments(z: Array, weights: Array) -> Affine:
+    """The map that gives a standard Normal the mean and covariance of some weighted rows."""
+    centred = z - (mean := weights @ z)[None]
+    scatter = centred.T * weights[None] @ centred
+    ridge = 64 * jnp.finfo(z.dtype).eps * (jnp.diagonal(scatter) + 1e-6)
+    return Affine(mean, lower_root(scatter + jnp.diag(ridge)))
+
+
+def _holding(form: Weighted, z: Array, wanted: Affine, diverging: Array) -> Weighted:
+    """With draws of its frame's noise, whitened so that float16 will do, and moved to `wanted`."""
+    own = _moments(z, jnp.full(len(z), 1 / len(z), z.dtype))
+    white = (z - own.base[None]) @ own.inverse_basis()
+    item = jnp.column_stack([white, diverging.astype(z.dtype)]).astype(np.float16)
+    proposal = replace(form.proposal, frame=form.proposal.frame.after(wanted))
+    return replace(form, proposal=proposal, shelf=replace(form.shelf, item=item))
+
+
+def _stocked(found: Outcome) -> Outcome:
+    form = found.form
+    if not isinstance(form, Weighted):
+        return found
+    return replace(found, form=replace(form, shelf=Shelf.of(form.shelf.item)))

@@ -1,0 +1,133 @@
+"""One problem's weighted points, what they say, and whether that can be trusted."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.stats import norm
+
+from bayesjax.engine.keys import Seed
+from bayesjax.model.proposal import SCRAMBLINGS, Proposal
+from bayesjax.model.target import Start, Target
+from bayesjax.numerics import histogram
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import Values
+from bayesjax.numerics.pareto import MAX_PARETO_K, pareto_k
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.special import safe_sqrt
+from bayesjax.numerics.status import Status, verdict
+from bayesjax.results.convergence import MIN_ESS
+from bayesjax.results.knots import ENDS, LEVELS, SCORES, is_logged
+from bayesjax.results.weighted import packed
+
+TAIL = 0.025
+# The Monte Carlo error allowed in an end of a 95% interval, in sds. A Normal's has this from
+# `MIN_ESS` independent draws, and a long tail needs more.
+MAX_END_ERROR = 0.13
+# Unless the posterior is log-concave, the points must be worth this many times more draws.
+STRICTNESS = 1.5
+# k-hat ignores scale, so it counts only where some weight is this many times the mean.
+HEAVY_WEIGHT = 8.0
+
+
+def log_weights(target: Target, proposal: Proposal, seed: Seed, count: int, single: bool) -> tuple:
+    """The proposal's bent noise, and its points' log weights less `Target.log_constant`."""
+    bent, log_density = proposal.points(seed, count)
+    moved = target.moved(proposal.frame, 0)
+    moved = moved.in_single() if single else moved
+    return bent, moved.at_points(bent.astype(moved.dtype)) - log_density
+
+
+@struct
+class Summary:
+    """Of the reported values. The last three are of the logarithm where `is_logged`."""
+
+    mean: Array
+    sd: Array
+    knots: Array  # packed
+    standard: Array  # (p, points), in float32
+    mass: Array  # its histograms, by scrambling
+
+
+def _moments(values: Array, weights: Array) -> tuple[Array, Array, Array]:
+    mean = values @ weights
+    centred = values - mean[:, None]
+    return mean, safe_sqrt(centred**2 @ weights), centred
+
+
+def logged_values(target: Target) -> np.ndarray:
+    return np.repeat([is_logged(b) for b in target.layout], [b.size for b in target.layout])
+
+
+def summarised(target: Target, values: Array, weights: Array) -> Summary:
+    """`values` are `(p, points)`."""
+    values, logged = jnp.where(weights[None] > 0, values, 1), logged_values(target)
+    mean, sd, centred = _moments(values, weights)
+    centre, unit = mean, sd
+    if logged.any():
+        own = _moments(jnp.log(values[logged]), weights)
+        centre, unit, centred = (
+            a.at[logged].set(b) for a, b in zip((mean, sd, centred), own, strict=True)
+        )
+    standard = (centred / jnp.where(unit > 0, unit, 1)[:, None]).astype(np.float32)
+    standard, weights = jax.lax.stop_gradient((standard, weights.astype(np.float32)))
+    mass = histogram.histograms(standard, weights, SCRAMBLINGS)
+    knots = centre[:, None] + unit[:, None] * histogram.quantiles(mass.sum(1), LEVELS)
+    return Summary(mean, sd, packed(knots, mean, sd, logged), standard, mass)
+
+
+def judged(
+    target: Target, found: Summary, weights: Array, log_ratios: Array, draws: float
+) -> tuple[Values, Array]:
+    """The diagnostics and the status, for an answer that also has the noise of so many `draws`.
+
+    Each error is found twice. The scramblings' scatter is the real Monte Carlo error, but it has
+    only 7 degrees of freedom. The formula for independent points is steadier, and errs high.
+    """
+    weights, log_ratios = jax.lax.stop_gradient((weights.astype(np.float32), log_ratios))
+    mass, count, scale = found.mass.sum(1), len(weights), (TAIL * (1 - TAIL)) ** -0.5
+    knots, below = histogram.quantiles(mass, LEVELS), histogram.passed(mass, LEVELS[list(ENDS)])
+    x = jnp.broadcast_to(histogram.centres(mass.shape[1]).astype(np.float32), mass.shape)
+    # By bin: the value, its square and each tail, scaled to a variance of 1 under a Normal.
+    terms = jnp.stack([x, x**2 / math.sqrt(2), scale * below[:, 0], scale * below[:, 1]])
+    terms -= jnp.sum(terms * mass[None], axis=2, keepdims=True)
+    real = SCRAMBLINGS * jnp.einsum("tpb,psb->tps", terms, found.mass).var(2, ddof=1) + 1 / draws
+    squares = histogram.histograms(found.standard, weights**2, SCRAMBLINGS).sum(1)
+    independent = jnp.sum(terms**2 * squares[None], axis=2) + 1 / draws
+    slopes = jnp.stack(
+        [(knots[:, e + 1] - knots[:, e - 1]) / float(SCORES[e + 1] - SCORES[e - 1]) for e in ENDS]
+    )
+    ends = independent[2:] * (slopes / (scale * float(norm.pdf(SCORES[ENDS[0]])))) ** 2
+
+    pairs = (
+        jax.nn.softmax(log_ratios).astype(np.float32).reshape(SCRAMBLINGS, 2, -1).sum(1)
+    )  # mirrored
+    varies, shape = found.sd > 0, pareto_k(jnp.log(pairs.ravel()))
+    strictness = 1 if target.is_log_concave else STRICTNESS
+    close = (real * MIN_ESS < 1).all(0) & (independent * strictness * MIN_ESS < 1).all(0)
+    close &= (ends < MAX_END_ERROR**2).all(0)
+    heavy = ~(shape <= MAX_PARETO_K) & (weights.max() * count > HEAVY_WEIGHT)
+    sound = (close | ~varies).all() & varies.any() & jnp.isfinite(found.mean + found.sd).all()
+    bulk, tail = (jnp.where(varies, each.max(0), jnp.nan) for each in (real[:2], real[2:]))
+    checks = Values(
+        rhat=jnp.sqrt(1 + SCRAMBLINGS * bulk),
+        ess_bulk=1 / bulk,
+        ess_tail=1 / tail,
+        effective_draws=1 / (weights @ weights),
+        pareto_k=shape,
+    )
+    checks = jax.tree.map(lambda a: a.astype(target.dtype), checks)
+    return checks, verdict({Status.POOR_APPROXIMATION: ~sound | heavy})
+
+
+def misses_a_mode(start: Start, target: Target, z: Array, weights: Array) -> Array:
+    """Whether the points in some rival mode are too few to have measured its share."""
+    rivals = start.rivals
+    if rivals is None:
+        return jnp.array(False)
+    inside = jax.vmap(lambda point: rivals.holds(target.frame, point), 1, 1)(z)
+    own = jnp.where(jnp.concatenate([inside, ~inside]), weights[None], 0)
+    effective = own.sum(1) ** 2 / jnp.maximum(jnp.sum(own**2, axis=1), 1e-30)
+    shares = jnp.concatenate([rivals.share, (rivals.share > 0) * (1 - rivals.share)])
+    return jnp.any(effective < MIN_ESS * shares)

@@ -1,0 +1,33 @@
+"""PyDESeq2 on the `rnaseq` data, in its own environment: `python deseq_peer.py FOLDER N OUT`."""
+
+import os
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+from pydeseq2.dds import DeseqDataSet
+from pydeseq2.default_inference import DefaultInference
+from pydeseq2.ds import DeseqStats
+
+
+def analyse(counts: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
+    """Dispersions, coefficients and one Wald test. Refitting outliers, which we lack, is off."""
+    options = {"inference": DefaultInference(n_cpus=len(os.sched_getaffinity(0))), "quiet": True}
+    data = DeseqDataSet(
+        counts=counts, metadata=samples, design="~ sex + time", refit_cooks=False, **options
+    )
+    data.deseq2()
+    test = DeseqStats(data, ["sex", "Male", "Female"], **options)
+    test.run_wald_test()
+    return pd.DataFrame({"coef": data.varm["LFC"]["sex[T.Male]"], "se": test.SE})
+
+
+if __name__ == "__main__":
+    folder, genes, target = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+    counts = pd.read_csv(f"{folder}/rnaseq_counts.csv", index_col=0, nrows=genes).T
+    samples = pd.read_csv(f"{folder}/rnaseq_samples.csv", index_col=0)
+    analyse(counts.iloc[:, :300], samples)  # starts its workers
+    start = time.perf_counter()
+    found = analyse(counts, samples)
+    np.savez(target, seconds=time.perf_counter() - start, coef=found.coef, se=found.se)
