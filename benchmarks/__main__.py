@@ -27,6 +27,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--peers", type=_names, help="only peers whose names start so, as in numpy,statsmodels")
     add("--routes", type=_names, help="our approximate routes (default: nuts,mcmc)")
     add("--pymc-python", help="the interpreter of an environment that has PyMC and nutpie")
+    add("--deseq-python", help="the interpreter of an environment that has PyDESeq2")
     add("--reference", type=Path, help="the reference data (default: ../shared/reference)")
     return parser.parse_args(arguments)
 

@@ -20,6 +20,7 @@ from benchmarks.timing import Row, best_time, timed
 BANDWIDTH = {"H200": 4800, "H100 NVL": 3900, "H100 PCIe": 2000, "H100": 3350}
 LOGISTIC = {"family": "bernoulli", "prior": bj.Independent(dist.Normal(0.0, 2.5))}
 ROUTES = {
+    "auto": bj.Auto(),
     "mcmc": bj.MCMC(),
     "nuts": bj.NUTS(),
     "laplace": bj.Laplace(),

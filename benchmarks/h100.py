@@ -65,6 +65,7 @@ class Block:
     kernels: int = 0
     bytes: int = 0
     transitions: bool = False  # whether HMC's function of that name made any of its kernels
+    loops: list[str] = field(default_factory=list)  # the outermost, by where they came from
     calls: Counter = field(default_factory=Counter)
     inner: list[tuple[int, "Block"]] = field(default_factory=list)  # with their passes
 
@@ -94,6 +95,7 @@ def _block(name: str, computations: dict[str, list]) -> Block:
             body = _block(re.search(r"body=%([\w.-]+)", rest)[1], computations)
             passes = re.search(r'known_trip_count":\{"n":"(\d+)', rest)
             block.inner.append((int(passes[1]) if passes else 1, body))
+            block.loops.append(re.search(r'op_name="(.*?)"|$', rest)[1] or result)
         elif kind in ("conditional", "call"):
             branches = [_block(n, computations) for n in NAME.findall(rest) if n in computations]
             block.inner.append((1, min(branches, key=lambda branch: branch.total("bytes"))))
@@ -189,6 +191,13 @@ def counts(options: Options) -> list[Row]:
         rows.append(row | {"passed": small and row["kernels"] <= 25 and not row["solver_calls"]})
     row = _counted("many with k = 16", _many, options.count(100_000), "float32", k=16)[0]
     rows.append(row | {"passed": not row["solver_calls"]})
+    row, main = _counted(
+        "logistic Auto", partial(_logistic, "Auto"), options.count(10_000), "float32"
+    )
+    row["loops"] = ", ".join(sorted(main.loops))
+    rows.append(
+        row | {"passed": max(row["bytes_over_input"], row["temporaries_over_input"]) <= 100}
+    )
     for route in ("MCMC", "SVI", "SVGD", "Laplace"):
         row, main = _counted(
             f"logistic {route}", partial(_logistic, route), options.count(10_000), "float32"

@@ -15,6 +15,7 @@ class Options:
     peers: tuple[str, ...] | None = None
     routes: tuple[str, ...] = ("nuts", "mcmc")
     pymc_python: str | None = None
+    deseq_python: str | None = None
     reference: Path = REFERENCE
 
     def size(self, standard: int, least: int = 2) -> int:

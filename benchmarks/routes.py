@@ -5,7 +5,10 @@ from typing import Any
 
 import bayesjax as bj
 
-ROUTES = {name.lower(): name for name in ("Laplace", "HMC", "NUTS", "MCMC", "SVI", "SVGD")}
+ROUTES = {
+    name.lower(): name
+    for name in ("Auto", "Importance", "Laplace", "HMC", "NUTS", "MCMC", "SVI", "SVGD")
+}
 
 
 def fit(*data: Any, **model: Any) -> Any:

@@ -1,4 +1,4 @@
-"""NUTS as users of NumPyro and BlackJAX write it: float32, and defaults throughout.
+"""NUTS as users of NumPyro and BlackJAX best run it here: float32, with a dense mass matrix.
 
 Each peer takes a workload's name and its problems, does its compiling, and returns a function
 that samples them all and gives draws (problems, chain, draw, parameter), sigma last.
@@ -36,8 +36,14 @@ def gaussian(X: jax.Array, y: jax.Array) -> None:
 MODELS = {"logistic": logistic, "gaussian": gaussian}
 
 
-def numpyro_vmap(workload: str, X: np.ndarray, y: np.ndarray, chains: int) -> Sampler:
-    return _vmapped(partial(_numpyro_chain, workload), X, y, chains)
+def numpyro_vmap(
+    workload: str,
+    X: np.ndarray,
+    y: np.ndarray,
+    chains: int,
+    budget: tuple[int, int] = (WARMUP, DRAWS),
+) -> Sampler:
+    return _vmapped(partial(_numpyro_chain, workload, budget=budget), X, y, chains)
 
 
 def numpyro_jitted_loop(workload: str, X: np.ndarray, y: np.ndarray, chains: int) -> Sampler:
@@ -79,7 +85,10 @@ def blackjax_vmap(workload: str, X: np.ndarray, y: np.ndarray, chains: int) -> S
         start = jax.random.uniform(start_key, (X.shape[1] + 1,), minval=-2, maxval=2)
         position = {"coef": start[1:]} | ({"variance": start[0]} if model is gaussian else {})
         warmup = blackjax.window_adaptation(
-            blackjax.nuts, log_density, adaptation_info_fn=get_filter_adapt_info_fn()
+            blackjax.nuts,
+            log_density,
+            is_mass_matrix_diagonal=False,
+            adaptation_info_fn=get_filter_adapt_info_fn(),
         )
         (state, tuned), _ = warmup.run(warmup_key, position, WARMUP)
         _, positions = jax.lax.scan(step, state, jax.random.split(draw_key, DRAWS))
@@ -88,15 +97,21 @@ def blackjax_vmap(workload: str, X: np.ndarray, y: np.ndarray, chains: int) -> S
     return _vmapped(chain, X, y, chains)
 
 
-def _numpyro_chain(workload: str, key: jax.Array, X: jax.Array, y: jax.Array) -> jax.Array:
-    mcmc = _mcmc(workload)
+def _numpyro_chain(
+    workload: str,
+    key: jax.Array,
+    X: jax.Array,
+    y: jax.Array,
+    budget: tuple[int, int] = (WARMUP, DRAWS),
+) -> jax.Array:
+    mcmc = _mcmc(workload, budget)
     mcmc.run(key, X, y)
     return _stack(mcmc.get_samples())
 
 
-def _mcmc(workload: str, **options: object) -> MCMC:
-    kernel = NUTS(MODELS[workload])
-    return MCMC(kernel, num_warmup=WARMUP, num_samples=DRAWS, progress_bar=False, **options)
+def _mcmc(workload: str, budget: tuple[int, int] = (WARMUP, DRAWS), **options: object) -> MCMC:
+    kernel = NUTS(MODELS[workload], dense_mass=True)
+    return MCMC(kernel, num_warmup=budget[0], num_samples=budget[1], progress_bar=False, **options)
 
 
 def _vmapped(chain: Callable[..., jax.Array], X: np.ndarray, y: np.ndarray, chains: int) -> Sampler:

@@ -106,7 +106,7 @@ def variational(options: Options) -> list[Row]:
             )
             if best["share_close"] >= 0.99:
                 break
-        # Where the peer never gets there, this is against the time of its largest budget.
-        best["speedup"] = best["seconds"] / few * len(X) / ours[route]["seconds"]
+        if best["share_close"] >= 0.99:  # a peer that never gets there has no ratio
+            best["speedup"] = best["seconds"] / few * len(X) / ours[route]["seconds"]
         rows.append(best | {"reached": best["share_close"] >= 0.99})
     return rows

@@ -10,6 +10,7 @@ and several are under way at once, so that one's transfers overlap another's ari
 import math
 from collections.abc import Callable
 from functools import partial
+from threading import Lock
 from typing import Any
 
 import jax
@@ -37,6 +38,7 @@ from bayesjax.numerics.arrays import Shape, cast, compact, has_jax, on_host
 from bayesjax.numerics.lowering import over_axes
 
 SMALL_TILE_BYTES = CACHE_BYTES // 4
+_programs: set[int] = set()  # the hashes of those that have run
 
 
 def map_problems(
@@ -278,24 +280,33 @@ def _run_tiles(
 
     parts = slices(count, size) if count and 0 in axes else [slice(0, count)]
     report(label, 0, count)
-    first, structure = jax.tree.flatten(compute(parts[0]))
-    varies = [0 in axes and len(a) == size for a in first]
-    results = [
-        np.empty((count, *a.shape[1:]), a.dtype) if v else a[:1].copy()
-        for a, v in zip(first, varies, strict=True)
-    ]
+    results: list[np.ndarray] = []
+    varies: list[bool] = []
+    structures, lock = [], Lock()
 
-    def store(part: slice, outputs: list[np.ndarray]) -> None:
-        for result, output, own_values in zip(results, outputs, varies, strict=True):
-            if own_values:
+    def store(part: slice) -> None:
+        outputs, structure = jax.tree.flatten(compute(part))
+        with lock:
+            if not structures:
+                structures.append(structure)
+                varies.extend(0 in axes and len(a) == size for a in outputs)
+                for a, own in zip(outputs, varies, strict=True):
+                    results.append(
+                        np.empty((count, *a.shape[1:]), a.dtype) if own else a[:1].copy()
+                    )
+        for result, output, own in zip(results, outputs, varies, strict=True):
+            if own:
                 result[part] = output[: part.stop - part.start]
 
-    store(parts[0], first)
-    report(label, parts[0].stop, count)
-    at_once = DEVICE_TILES_AT_ONCE if accelerated else None
-    run_tiles(lambda part: store(part, jax.tree.leaves(compute(part))), parts[1:], label, at_once)
+    # A program's first tile runs alone, so that only one thread compiles it.
+    program = hash((fn, tree, axes, each, dtype, *cores))
+    if program not in _programs:
+        store(parts[0])
+        report(label, parts.pop(0).stop, count)
+        _programs.add(program)
+    run_tiles(store, parts, label, DEVICE_TILES_AT_ONCE if accelerated else None)
     shaped = [
         a.reshape((batch if v else (1,) * rank) + a.shape[1:])
         for a, v in zip(results, varies, strict=True)
     ]
-    return spread(jax.tree.unflatten(structure, shaped), batch, np)
+    return spread(jax.tree.unflatten(structures[0], shaped), batch, np)

@@ -72,7 +72,7 @@ def piece_size(values: int, work: int) -> int:
     if devices.on_accelerator():
         room = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
         effort *= jax.local_device_count() * DEVICE_SPEEDUP
-    return power_of_two_within(min(room // values, max(effort // work, MAX_LOOP_TILE)))
+    return power_of_two_within(min(room // values, max(effort // work, 2 * MAX_LOOP_TILE)))
 
 
 def kernel_tiles(count: int, problem_bytes: int) -> list[slice]:

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from bayesjax.engine.operation import Operation
 from bayesjax.model.target import Affine, Target
-from bayesjax.numerics.arrays import Array, Scalar
+from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import struct
@@ -29,9 +29,9 @@ class Mode:
 
 def _curvature(
     log_density: Callable[[Array], Array], z: Float[Array, "d"]
-) -> tuple[Scalar, Float[Array, "d"], Float[Array, "d d"]]:
-    (value, gradient), linear = jax.linearize(jax.value_and_grad(log_density), z)
-    return value, gradient, -jax.vmap(linear)(jnp.eye(len(z), dtype=z.dtype))[1]
+) -> tuple[Float[Array, "d"], Float[Array, "d d"]]:
+    gradient, linear = jax.linearize(jax.grad(log_density), z)
+    return gradient, -jax.vmap(linear)(jnp.eye(len(z), dtype=z.dtype))
 
 
 def _by_eigenvalues(A: Array) -> tuple[Array, Array]:
@@ -70,7 +70,7 @@ def find_mode(target: Target, start: Float[Array, "d"], enough: float = 0) -> Mo
 
     def step(state: tuple[Array, Array, Mode]) -> tuple[Array, Array, Mode]:
         count, _, z = state[0], state[1], state[2].point
-        value, gradient, hessian = _curvature(target.log_density, z)
+        value, (gradient, hessian) = state[2].value, _curvature(target.log_density, z)
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(hessian).all()
         diagonal = jnp.abs(jnp.diagonal(hessian))
         unit = jnp.where(diagonal > 0, diagonal, 1) ** -0.5
@@ -81,16 +81,16 @@ def find_mode(target: Target, start: Float[Array, "d"], enough: float = 0) -> Mo
         gain = gradient @ direction
         lost_in_rounding = gain < 16 * eps * (1 + jnp.abs(value))
 
-        def backtrack(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            tries, share, _ = search
+        def backtrack(search: tuple[Array, ...]) -> tuple[Array, ...]:
+            tries, share = search[:2]
             new = target.log_density(z + share / 4 * direction)
             rises = (new > value + 1e-4 * gain * share / 4) | (lost_in_rounding & (new > value - 1))
-            return tries + 1, share / 4, rises & jnp.isfinite(new)
+            return tries + 1, share / 4, rises & jnp.isfinite(new), new
 
-        _, share, moved = jax.lax.while_loop(
+        _, share, moved, new = jax.lax.while_loop(
             lambda search: (search[0] < MAX_BACKTRACKS) & ~search[2],
             backtrack,
-            (0, jnp.asarray(4, z.dtype), False),
+            (0, jnp.asarray(4, z.dtype), False, value),
         )
         small = jnp.all(jnp.abs(direction) < SMALL_STEP + eps**0.5 * jnp.abs(z))
         # A kink, as under a double-exponential prior, stalls the search at a true mode.
@@ -98,9 +98,9 @@ def find_mode(target: Target, start: Float[Array, "d"], enough: float = 0) -> Mo
         stop = ~finite | stalled | (lost_in_rounding & small) | (concave & (gain < 2 * enough))
         found = stop & finite & concave & (gain < 4 * len(z))
         point = jnp.where(moved & finite, z + share * direction, z)
-        return count + 1, stop, Mode(point, value, inverse, found)
+        return count + 1, stop, Mode(point, jnp.where(moved & finite, new, value), inverse, found)
 
-    blank = Mode(start, jnp.zeros((), start.dtype), jnp.diag(start), jnp.array(False))
+    blank = Mode(start, target.log_density(start), jnp.diag(start), jnp.array(False))
     return jax.lax.while_loop(lambda s: (s[0] < MAX_STEPS) & ~s[1], step, (0, False, blank))[2]
 
 
@@ -113,7 +113,7 @@ def whiten(target: Target, mode: Mode) -> tuple[Target, Array]:
     point = jnp.where(mode.found, mode.point, 0)
     pull = jnp.where(mode.found, mode.inverse, 0) @ jax.grad(target.log_density)(point)
     point = jnp.where(mode.found, point + (pull - jax.lax.stop_gradient(pull)), 0)
-    hessian = _curvature(target.log_density, point)[2]
+    hessian = _curvature(target.log_density, point)[1]
     found = mode.found & jnp.isfinite(cholesky(jax.lax.stop_gradient(hessian))).all()
     root = cholesky(jnp.where(found, hessian, identity))
     change = Affine(jnp.where(found, point, 0), invert_upper(root).T)

@@ -3,7 +3,6 @@
 import math
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
@@ -24,30 +23,31 @@ def centres(bins: int) -> np.ndarray:
     return _unsquashed((np.arange(bins) + 0.5) / bins)
 
 
-def _add_up(call: Call, place: Array, weights: Array, length: int) -> Array:
+def _add_up(call: Call, squashed: Array, weights: Array, parts: int) -> Array:
     """As one flat scatter, which is several times quicker than a batch of them."""
     if call.partitioned:
-        return call.each(jax.vmap(partial(jnp.bincount, length=length), (0, None)), place, weights)
-    shape = call.results.shape
-    place += length * jnp.arange(math.prod(shape[:-1]), dtype=place.dtype).reshape(*shape[:-1], 1)
-    weights = jnp.broadcast_to(weights[..., None, :], place.shape).ravel()
+        alone = Call(
+            (), call.on_cpu, False, Like(call.results.shape[len(call.batch) :], weights.dtype)
+        )
+        return call.each(partial(_add_up, alone, parts=parts), squashed, weights)
+    shape, count = call.results.shape, weights.shape[-1]
+    squashed, weights = (a.ravel() for a in jnp.broadcast_arrays(squashed, weights[..., None, :]))
+    place = jnp.minimum(((squashed + 1) * (shape[-1] / 2)).astype(np.uint32), shape[-1] - 1)
+    place += jnp.arange(len(place), dtype=np.uint32) // (count // parts) * shape[-1]
     flat = jnp.zeros(math.prod(shape), weights.dtype)
-    return flat.at[place.ravel()].add(weights, mode="promise_in_bounds").reshape(shape)
+    return flat.at[place].add(weights, mode="promise_in_bounds").reshape(shape)
 
 
-_sums = WholeBatch(_add_up, lambda place, w, length: Like((len(place), length), w.dtype))
+_sums = WholeBatch(
+    _add_up, lambda x, w, parts: Like((len(x), parts, x.shape[1] // POINTS_A_BIN), w.dtype)
+)
 
 
 def histograms(
     x: Float[Array, "p n"], weights: Float[Array, "n"], parts: int = 1
 ) -> Float[Array, "p parts bins"]:
     """Of each row, for each of so many equal `parts` of the points."""
-    count, bins = len(weights), len(weights) // POINTS_A_BIN
-    place = ((x / (SQUASH + jnp.abs(x)) * 1.001 + 1) * (bins / 2)).astype(np.int32)
-    place = jnp.clip(place, 0, bins - 1) + (np.arange(count) * parts // count * bins)[None].astype(
-        np.int32
-    )
-    return _sums(place.astype(np.uint32), weights, length=parts * bins).reshape(-1, parts, bins)
+    return _sums(1.001 * x / (SQUASH + jnp.abs(x)), weights, parts=parts)
 
 
 def passed(mass: Float[Array, "p bins"], levels: np.ndarray) -> Float[Array, "p levels bins"]:

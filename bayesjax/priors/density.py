@@ -9,7 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
-from bayesjax.numerics.arrays import Array, Scalar, Vector
+from bayesjax.numerics.arrays import Array, Scalar, Vector, column_sums
 from bayesjax.numerics.blocks import MAPS, Block, Values
 from bayesjax.numerics.pytree import replace, static, struct
 from bayesjax.numerics.status import Status, verdict, worst
@@ -142,7 +142,7 @@ class Density:
         total = jnp.zeros((), mixed.dtype)
         for d, columns in self.kinds:
             values = mixed if len(columns) == len(mixed) else mixed[columns]
-            total += jax.vmap(lambda one, x: scalar(one.log_prob(x)))(d, values).sum()
+            total += column_sums(jax.vmap(lambda one, x: scalar(one.log_prob(x)))(d, values))
         return total
 
     def normal_shape(self) -> tuple[Array, Array, Array]:

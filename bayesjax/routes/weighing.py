@@ -93,7 +93,7 @@ def judged(
     terms = jnp.stack([x, x**2 / math.sqrt(2), scale * below[:, 0], scale * below[:, 1]])
     terms -= jnp.sum(terms * mass[None], axis=2, keepdims=True)
     real = SCRAMBLINGS * jnp.einsum("tpb,psb->tps", terms, found.mass).var(2, ddof=1) + 1 / draws
-    squares = histogram.histograms(found.standard, weights**2, SCRAMBLINGS).sum(1)
+    squares = histogram.histograms(found.standard, weights**2)[:, 0]
     independent = jnp.sum(terms**2 * squares[None], axis=2) + 1 / draws
     slopes = jnp.stack(
         [(knots[:, e + 1] - knots[:, e - 1]) / float(SCORES[e + 1] - SCORES[e - 1]) for e in ENDS]

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
     add = parser.add_argument
-    add("--quick", action="store_true", help="fewer sizes and budgets, in under 5 minutes")
+    add("--quick", action="store_true", help="fewer sizes and budgets, in about 10 minutes")
     add("--redraw", action="store_true", help="measure nothing, and draw from --out")
     add("--out", type=Path, default=Path("results/sweep.json"), help="default: %(default)s")
     add("--root", type=Path, default=ROOT, help="the folder of the README and docs to rewrite")

@@ -48,15 +48,15 @@ def draw_tradeoff(rows: pd.DataFrame, path: Path) -> None:
     panels = figure.subplots(1, len(families), sharey=True, squeeze=False)[0]
     for ax, family in zip(panels, families, strict=True):
         for route, own in rows[rows.family == family].groupby("route", sort=False):
-            own = own.assign(error=own.wasserstein.clip(lower=ERROR_FLOOR)).sort_values("seconds")
+            own = own.assign(error=own.wasserstein.clip(lower=ERROR_FLOOR)).sort_values("ms")
             if route == NOISE:
                 ax.axhline(own.error.iloc[0], **_look(route))
                 continue
             default, look = own[own.setting == ""], _look(route)
-            ax.plot(own.seconds, own.error, **look | {"mfc": "white", "label": None})
-            ax.plot(default.seconds, default.error, **look | {"ms": 7})
+            ax.plot(own.ms, own.error, **look | {"mfc": "white", "label": None})
+            ax.plot(default.ms, default.error, **look | {"ms": 7})
         title = "{0}: n = {1.n}, k = {1.k}".format(family, rows.iloc[0])
-        style.label(ax, f"seconds for {rows.problems.iloc[0]} problems", title=title)
+        style.label(ax, "milliseconds a problem", title=title)
         style.log_axis(ax.xaxis)
     style.log_axis(panels[0].yaxis)
     panels[0].set_ylabel(f"{ERROR}\n(drawn at {ERROR_FLOOR} if less)")

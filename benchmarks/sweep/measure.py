@@ -1,7 +1,7 @@
 """Run a plan through `bj.compare`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,17 @@ from bayesjax.report.routes import timed
 from benchmarks.sweep.plan import Batch, Plan
 
 NOISE = "noise"
+LEAST_MS, MOST_TIMED = 600, 100_000
+
+
+def _milliseconds(batch: Batch, method: Any, rough: float, repeats: int) -> float:
+    """For each problem, in a batch so large that a call's own overhead is lost in it."""
+    count = batch.problems
+    while count < MOST_TIMED and count * rough < LEAST_MS:
+        count = min(max(int(1.5 * LEAST_MS / rough), 2 * count), MOST_TIMED)
+        call = partial(bj.fit, **replace(batch, problems=count).arguments(), method=method)
+        rough = 1000 * timed(call, repeats).seconds / count
+    return rough
 
 
 def measure(plan: Plan, batch: Batch) -> Iterator[dict[str, Any]]:
@@ -23,8 +34,8 @@ def measure(plan: Plan, batch: Batch) -> Iterator[dict[str, Any]]:
         runs, found.records(), shares, strict=True
     ):
         del row["method"]
-        if plan.repeats > 1:
-            again = timed(partial(bj.fit, **arguments, method=method), plan.repeats - 2)
-            row["seconds"] = min(row["seconds"], again.seconds)
+        row["ms"] = 1000 * row["seconds"] / batch.problems
+        if replace(batch, family=plan.base.family) == plan.base:
+            row["ms"] = _milliseconds(batch, method, row["ms"], plan.repeats)
         yield facts | {"route": route, "setting": setting, "value": value, "accurate": share} | row
     yield facts | {"route": NOISE, "setting": "", "value": 0} | found.noise

@@ -11,7 +11,7 @@ from bayesjax.report.routes import named_routes
 from benchmarks import problems
 
 COMPARED = (
-    *("exact", "laplace", "hmc", "nuts"),
+    *("exact", "auto", "laplace", "mcmc", "hmc", "nuts"),
     *("svi_mean_field", "svi_full_rank", "svgd", "svgd_textbook"),
 )
 

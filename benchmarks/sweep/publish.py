@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.sweep.figures import at_base, draw_scaling, draw_tradeoff
-from benchmarks.sweep.measure import NOISE
+from benchmarks.sweep.measure import LEAST_MS, MOST_TIMED, NOISE
 
 PAGE, FIGURES = "docs/choosing-a-route.md", "docs/figures"
 
@@ -47,15 +47,17 @@ def rewrite(page: Path, parts: list[str]) -> None:
 def _source(results: dict[str, Any], rows: pd.DataFrame) -> str:
     base, hardware = rows.iloc[0], results["hardware"]
     return (
-        f"{base.problems} problems of {base.n} rows and {base.k} columns, with predictors "
-        f"correlated at {base.correlation}. Errors are medians over\nthe problems, and times leave "
-        f"out compiling. Measured by `{results['command']}`\non {hardware['cores']} cores of "
+        f"Problems of {base.n} rows and {base.k} columns, with predictors correlated at "
+        f"{base.correlation}. Errors are medians over {base.problems} of them.\nTimes leave out "
+        f"compiling, and are from a batch that takes at least {LEAST_MS / 1000} s or has "
+        f"{MOST_TIMED:,} problems."
+        f"\nMeasured by `{results['command']}` on {hardware['cores']} cores of "
         f"{hardware['processor']}, with JAX {results['versions']['jax']}."
     )
 
 
 def _milliseconds(row: Any) -> str:
-    each = row.seconds / row.problems * 1000
+    each = row.ms
     return "" if row.route == NOISE else f"{each:,.0f}" if each >= 10 else f"{each:.2g}"
 
 

@@ -19,6 +19,7 @@ from tests.support.families import CASES, COEF, TRIALS, X, arguments, responses
 # Each route with the error allowed in its means and sds. A mode is not a mean.
 ROUTES = {
     bj.Laplace(): 0.4,
+    bj.Auto(): 0.12,
     bj.MCMC(): 0.15,
     bj.SVI(): 0.15,
     bj.SVGD(): 0.15,
@@ -31,7 +32,7 @@ PAIRS = [
         name,
         method,
         id=f"{name}-{method.name}",
-        marks=[pytest.mark.slow] * (j > 1 and j != 2 + i % 3),
+        marks=[pytest.mark.slow] * (j > 1 and j != 2 + i % 4),
     )
     for i, name in enumerate(CASES)
     for j, method in enumerate(ROUTES)
@@ -100,7 +101,7 @@ def test_a_saved_table_predicts_and_exports_as_scipy_does(name, tmp_path):
     table.to_csv(file, index=False)
     options = [word for option, value in case.options.items() for word in (f"--{option}", value)]
     command = ["fit", file, "-f", "y ~ 0 + a + b", "--family", name, "--prior", "weak", *options]
-    done = CliRunner().invoke(app, list(map(str, [*command, "--method", "mcmc", "--save", saved])))
+    done = CliRunner().invoke(app, list(map(str, [*command, "--method", "auto", "--save", saved])))
     assert done.exit_code == 0, done.output
     fit = bj.load(saved)
     summary, post = fit.summary(), fit.posterior

@@ -24,6 +24,8 @@ class Route:
 ROUTES = [
     Route(bj.Exact(), error=1e-9, differentiable=True),
     Route(bj.Laplace(), error=0.2, differentiable=True),  # its sigma is a mode, 0.16 sd low
+    Route(bj.Importance(), error=0.1, random=True),
+    Route(bj.Auto(), error=0.1, random=True),
     Route(bj.HMC(), error=0.1, random=True),
     Route(bj.NUTS(), error=0.1, random=True),
     Route(bj.MCMC(), error=0.1, random=True),
@@ -80,6 +82,20 @@ def test_the_answer_is_the_exact_one(route, post):
         bounds = np.sqrt(truth.variance.interval(0.9))
         sd = truth.scale / np.sqrt(2 * truth.df)
         assert_allclose(post[i].sigma.interval(0.9), bounds, atol=2.2 * route.error * sd, rtol=0)
+
+
+def test_the_evidence_is_the_exact_one(route, post):
+    exact = fit(ROUTES[0]).log_evidence
+    assert_allclose(post.log_evidence, exact, rtol=0, atol=1.5 * route.error)
+
+
+@pytest.mark.slow("NUTS", "HMC", "SVGD", "Laplace", "Importance")
+def test_leaving_rows_out_gives_the_exact_scores(route, post):
+    own, exact = (each.loo(X, Y, weights=W) for each in (post, fit(ROUTES[0])))
+    assert_allclose(own.pointwise, exact.pointwise, rtol=route.error / 4 + 1e-9)
+    assert_allclose(own.se, np.sqrt(ROWS) * exact.pointwise.std(1), rtol=route.error / 4 + 1e-9)
+    assert_allclose(own.mean, exact.mean, atol=route.error / 2)
+    assert (own.pareto_k < 0.7).mean() > 0.99
 
 
 def test_predictions_are_the_exact_ones(route, post):
@@ -173,7 +189,7 @@ def test_float32_on_request_for_numpy_input(route):
     )
 
 
-@pytest.mark.slow("NUTS", "HMC", "SVGD")
+@pytest.mark.slow("NUTS", "HMC", "SVGD", "Importance")
 def test_float32_under_jit_and_vmap(route):
     keys = jax.random.split(jax.random.key(0), B)
     spoilt = jnp.asarray(Y).at[1, 0].set(jnp.inf)

@@ -73,9 +73,8 @@ def test_a_later_run_must_reach_what_an_earlier_one_saw():
     earlier, later = np.random.default_rng(0).normal(size=(2, 3, 4, 500, 1))
     earlier[1, 0] += 16  # a chain in another mode
     earlier[2, 0, :50] -= 16  # and a visit to one
-    status = sampler._forgetting(
-        sampler._span(samples(earlier), sampler.SEEN_SHARE), samples(later)
-    )
+    seen = sampler.span(samples(earlier), sampler.SEEN_SHARE)
+    status = sampler.forgetting(seen, sampler.span(samples(later), 0))
     assert_array_equal(status, [0, bj.Status.NOT_CONVERGED, bj.Status.NOT_CONVERGED])
 
 

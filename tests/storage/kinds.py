@@ -77,6 +77,7 @@ SINCE_2 = {
     "known-noise": lambda: bj.fit(
         X, Y, bj.Independent(dist.MultivariateNormal(np.zeros(3), np.eye(3))), bj.Gaussian(2.0)
     ),
+    "auto": lambda: bj.fit(X[:, :12], np.round(np.abs(Y[:, :12])), family="negative_binomial"),
     "horseshoe": lambda: bj.fit(X, Y, bj.Horseshoe(), method=bj.HMC(num_draws=30)),
     "table-ordinal": lambda: bj.fit_table(
         "I((y > 0) + (y > 1)) ~ x + kind", TABLE, family="ordinal", method=bj.Laplace()

@@ -1,5 +1,6 @@
 """A table read in chunks gives what it gives in memory."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from pandas.testing import assert_frame_equal
 import bayesjax as bj
 from bayesjax.formula.values import Values
 from bayesjax.reading import source
+from bayesjax.tables.streaming import spill
 from tests.support.data import quietly
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesjax.DataWarning")
@@ -28,6 +30,33 @@ def table(shops):
     shops.loc[118:, "shop"] = "central"
     shops.loc[[3, 70], "price"] = np.nan
     return shops
+
+
+def test_rows_that_wait_on_disk_come_back_in_shares_as_they_were(table, monkeypatch):
+    monkeypatch.setattr(spill, "SHARE_VALUES", 100)
+    table = table.assign(w=np.linspace(1, 2, 120), y=table.units // 2000)
+    table.loc[5, "shop"] = None
+    table.to_parquet("one.parquet")
+    seen = []
+
+    def recording(data, **model):
+        seen.append(
+            {
+                int(g): jax.tree.map(lambda a, i=i: a[i], rows)
+                for at, rows in data.dense()
+                for i, g in enumerate(at)
+            }
+        )
+        seen.append((len(list(data.dense())), model["family"]))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("bayesjax.tables.fit.fit_groups", recording)
+    for data in ("one.parquet", table):
+        with pytest.raises(KeyboardInterrupt):
+            bj.fit_table("y ~ price + kind", data, by="shop", family="ordinal", weights="w")
+    jax.tree.map(np.testing.assert_array_equal, seen[0], seen[2])
+    assert seen[1][0] > seen[3][0]
+    assert seen[1][1] == seen[3][1] == bj.Ordinal([0, 1, 2])
 
 
 def in_thirds(table, write):

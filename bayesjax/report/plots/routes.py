@@ -12,7 +12,7 @@ from bayesjax.report.plots.style import COLOURS, GREY, INK, plain
 
 # Smaller errors, such as the exact route's 0, are drawn here, since the axis is logarithmic.
 ERROR_FLOOR = 0.002
-MARKERS = "osD^vP*Xh"
+MARKERS = "osD^vP*Xhp<"
 JOINT_DRAWS, CONTOUR_DRAWS = 400, 4000
 # Beyond this a pair would be drawn as a line, so the second is shown less its trend on the first.
 MAX_CORRELATION = 0.95

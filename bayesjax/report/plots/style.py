@@ -5,7 +5,19 @@ from functools import cache
 from typing import Any
 
 BLUE, ORANGE, GREY, INK = "#0072B2", "#D55E00", "#8a8f98", "#1f2328"
-COLOURS = (BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7a5195", "#8c6d31", GREY)
+COLOURS = (
+    BLUE,
+    ORANGE,
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#7a5195",
+    "#8c6d31",
+    "#444444",
+    "#a6c000",
+    GREY,
+)
 # Beyond this many marks, a vector file holds them as an image.
 MAX_VECTOR_MARKS = 400
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
