@@ -65,7 +65,7 @@ class Block:
     kernels: int = 0
     bytes: int = 0
     transitions: bool = False  # whether HMC's function of that name made any of its kernels
-    loops: list[str] = field(default_factory=list)  # the outermost, by where they came from
+    loops: int = 0  # that it runs itself
     calls: Counter = field(default_factory=Counter)
     inner: list[tuple[int, "Block"]] = field(default_factory=list)  # with their passes
 
@@ -95,7 +95,7 @@ def _block(name: str, computations: dict[str, list]) -> Block:
             body = _block(re.search(r"body=%([\w.-]+)", rest)[1], computations)
             passes = re.search(r'known_trip_count":\{"n":"(\d+)', rest)
             block.inner.append((int(passes[1]) if passes else 1, body))
-            block.loops.append(re.search(r'op_name="(.*?)"|$', rest)[1] or result)
+            block.loops += 1
         elif kind in ("conditional", "call"):
             branches = [_block(n, computations) for n in NAME.findall(rest) if n in computations]
             block.inner.append((1, min(branches, key=lambda branch: branch.total("bytes"))))
@@ -194,7 +194,8 @@ def counts(options: Options) -> list[Row]:
     row, main = _counted(
         "logistic Auto", partial(_logistic, "Auto"), options.count(10_000), "float32"
     )
-    row["loops"] = ", ".join(sorted(main.loops))
+    row["loops"], row["kernels_outside_loops"] = main.loops, main.kernels
+    row["bytes_outside_loops"] = main.bytes / main.total("bytes") * row["bytes_over_input"]
     rows.append(
         row | {"passed": max(row["bytes_over_input"], row["temporaries_over_input"]) <= 100}
     )

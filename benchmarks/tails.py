@@ -52,7 +52,8 @@ def tails(options: Options) -> list[Row]:
         true = np.array(
             [log_tail_by_quadrature(family, X[i, :, 1], y[i], post[i]) for i in range(count)]
         )
-        rows.append(_row(family, log_ndtr(post.coef.score(0.0)[:, 1]), true))
+        for name, A in {family: [0, 1], f"{family}, as a contrast": [1e-12, 1]}.items():
+            rows.append(_row(name, log_ndtr(post.linear(A).score(0.0)), true))
     # Unknown noise on 22 rows gives the heavy tails that a dispersion does, and has a closed form.
     X = problems.design(rng, (10 * count, 22, 4))
     y = X[..., 1] * rng.uniform(1, 10, (len(X), 1)) + rng.standard_normal(X.shape[:2])

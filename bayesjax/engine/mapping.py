@@ -28,6 +28,7 @@ from bayesjax.engine.shelf import fetched, stocked_values
 from bayesjax.engine.tiles import (
     CACHE_BYTES,
     DEVICE_TILES_AT_ONCE,
+    STRAIGHT_VALUES,
     compiled_tile,
     piece_size,
     program_tiles,
@@ -50,13 +51,15 @@ def map_problems(
     tile: int | None = None,
     label: str | None = None,
     shared: tuple[Any, ...] = (),
+    straight: bool = False,
 ) -> Any:
     """Apply `fn` to each problem, with floating-point arguments cast to `dtype`.
 
     `fn` must be the same object on every call, or it compiles again. `work` is the number of
     values that one problem creates beyond its input, and sizes the tiles. `tile` fixes their size
     on a CPU whatever the batch, for loops in which a change of rounding would change the draws;
-    only those have their JAX input tiled too.
+    only those have their JAX input tiled too; on an accelerator, if `fn` is `straight` code with no
+    loop, only once it is very large.
     `shared` holds further arguments, which have no batch axes.
     """
     require_own_threads()
@@ -70,7 +73,7 @@ def map_problems(
     if has_jax(leaves):
         leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
         sharding = devices.batch_sharding(leaves, len(batch))
-        return _run_whole(fn, tree, batch, sharding, work if tile else 0, leaves)
+        return _run_whole(fn, tree, batch, sharding, (work if tile else 0, straight), leaves)
     leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
     # Loops of a fixed tile keep one program for every batch, so they look for nothing to share.
     axes = tuple(
@@ -127,18 +130,26 @@ def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
     return call
 
 
-def _in_tiles(call: Callable[..., Any], batch: Shape, work: int, *leaves: Any) -> Any:
+def _in_tiles(
+    call: Callable[..., Any], batch: Shape, work: int, straight: bool, *leaves: Any
+) -> Any:
+    count, rank = math.prod(batch), len(batch)
+    if count <= 1:
+        return over_axes(call, batch, *leaves)
+    own = sum(math.prod(a.shape[rank:]) for a in leaves if math.prod(a.shape[:rank]) == count)
+    sizes = batch[0], own * count // batch[0], work * count // batch[0]
+    tiles, fewer = program_tiles(*sizes), program_tiles(*sizes, STRAIGHT_VALUES)
+    if not straight or tiles == fewer:
+        return _looped(call, batch, tiles, *leaves)
+    ways = (partial(_looped, call, batch, each) for each in (tiles, fewer))
+    return jax.lax.platform_dependent(*leaves, cpu=next(ways), default=next(ways))
+
+
+def _looped(call: Callable[..., Any], batch: Shape, tiles: int, *leaves: Any) -> Any:
     """A loop over tiles of the first axis.
 
     Each takes every so many problems, so that it is spread over the devices as the batch is.
     """
-    count, rank = math.prod(batch), len(batch)
-    own = sum(math.prod(a.shape[rank:]) for a in leaves if math.prod(a.shape[:rank]) == count)
-    tiles = (
-        program_tiles(batch[0], own * count // batch[0], work * count // batch[0])
-        if count > 1
-        else 1
-    )
     if tiles == 1:
         return over_axes(call, batch, *leaves)
     size = -(-batch[0] // tiles)
@@ -180,11 +191,11 @@ def _run_whole(
     tree: Any,
     batch: Shape,
     sharding: NamedSharding | None,
-    work: int,
+    tiling: tuple[int, bool],
     leaves: Any,
 ) -> Any:
     own = sharding.shard_shape(batch) if sharding else batch
-    call = partial(_in_tiles, _on_leaves(fn, tree), own, work)
+    call = partial(_in_tiles, _on_leaves(fn, tree), own, *tiling)
     if sharding is None:
         return call(*leaves)
     specs = [

@@ -28,6 +28,8 @@ TILE_RATIO = 64
 MAX_PADDING = 4
 # A compiled program is not cut into tiles whose temporaries have fewer values than this.
 PROGRAM_VALUES = 2**23
+# Nor, on an accelerator, is one that has no loop of its own. Most of these are never stored.
+STRAIGHT_VALUES = 2**32
 # On a CPU, the values that one pass of a loop should touch, and the most problems that share it.
 LOOP_VALUES = 2**15
 MAX_LOOP_TILE = 32
@@ -81,12 +83,12 @@ def kernel_tiles(count: int, problem_bytes: int) -> list[slice]:
     return slices(count, max(-(-share // max(problem_bytes, 1)), 1))
 
 
-def program_tiles(count: int, own: int, work: int) -> int:
+def program_tiles(count: int, own: int, work: int, most: int = PROGRAM_VALUES) -> int:
     """How many tiles keep the temporaries, `work` values a problem, near the `own` of the input.
 
     A divisor of `count` is preferred, since it needs no padding.
     """
-    least = max(min(-(-work // max(own, 1)), count * work // PROGRAM_VALUES, count), 1)
+    least = max(min(-(-work // max(own, 1)), count * work // most, count), 1)
     return next((n for n in range(least, 2 * least) if count % n == 0), least)
 
 

@@ -1,6 +1,7 @@
 """Successes out of trials, with the logit link."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -52,6 +53,21 @@ class Binomial(Family):
         return {"eta": (-moments.weights @ moments.rows.offset / moments.total, 1)}
 
 
+def _sharing_logarithms(
+    plain: Callable[..., Array], rows: Rows, power: Array, etas: Sequence[Array]
+) -> Array:
+    """Each row's 1 + e^-|eta| is at most 2, so several rows can share one logarithm."""
+    group = min(ROWS_A_LOG, key=lambda each: len(power) % each)
+    length, linear, product = len(power) // group, 0.0, 1.0
+    for start in range(0, length * group, length):
+        y, used, eta = (a[start : start + length] for a in (rows.y, power, etas[0]))
+        linear += used[:, None] * (y[:, None] * eta - jnp.maximum(eta, 0))
+        product *= 1 + used[:, None] * jnp.exp(-jnp.abs(eta))
+    # A product with ones that each problem has for itself is XLA's quickest sum.
+    shared = (power[:length] >= 0).astype(power.dtype) @ (linear - jnp.log(product))
+    return shared + plain(*jax.tree.map(lambda a: a[length * group :], (rows, power, etas)))
+
+
 class Bernoulli(Binomial):
     """One trial, for which all is quicker."""
 
@@ -63,20 +79,12 @@ class Bernoulli(Binomial):
     def summed(
         self, rows: Rows, power: Array, etas: Sequence[Array], blocks: Values, unweighted: bool
     ) -> Array:
-        """Each row's 1 + e^-|eta| is at most 2, so several rows can share one logarithm."""
-        group = min(ROWS_A_LOG, key=lambda each: len(power) % each)
-        length = len(power) // group
-        if not (unweighted and length):
-            return super().summed(rows, power, etas, blocks, unweighted)
-        linear, product = 0.0, 1.0
-        for start in range(0, length * group, length):
-            y, used, eta = (a[start : start + length] for a in (rows.y, power, etas[0]))
-            linear += used[:, None] * (y[:, None] * eta - jnp.maximum(eta, 0))
-            product *= 1 + used[:, None] * jnp.exp(-jnp.abs(eta))
-        rows, left, etas = jax.tree.map(lambda a: a[length * group :], (rows, power, etas))
-        # A product with ones that each problem has for itself is XLA's quickest sum.
-        shared = (power[:length] >= 0).astype(power.dtype) @ (linear - jnp.log(product))
-        return shared + super().summed(rows, left, etas, blocks, unweighted)
+        plain = partial(super().summed, blocks=blocks, unweighted=unweighted)
+        if not unweighted or len(power) < max(ROWS_A_LOG):
+            return plain(rows, power, etas)
+        # An accelerator's logarithm is cheap, and only the plain sum spares it storing eta.
+        sharing = partial(_sharing_logarithms, plain)
+        return jax.lax.platform_dependent(rows, power, etas, cpu=sharing, default=plain)
 
     def log_constant(self, y: Array, at: Values) -> Array:
         return 0.0

@@ -34,7 +34,11 @@ MAX_BEND, MAX_SKEW, MAX_SHIFT = 0.5, 0.15, 1.5
 PROBE = math.sqrt(3)  # the nodes of the three-point Gauss-Hermite rule
 # Weights are flattened by the first of these powers that leaves enough points to learn from.
 POWERS = (1.0, 0.7, 0.5, 0.3, 0.15, 0.0)
-LEAST_TO_LEARN = 50
+LEAST_TO_LEARN = 100
+MAX_LEARNT = 24  # parameters, beyond which a round's points can tell only their mean
+# Weights understate a spread whose tails they have not reached, so it is widened by this, over the
+# dimension.
+MARGIN = 1.2
 
 
 @saved_as("proposal")
@@ -78,8 +82,7 @@ def _in_units(bends: Array) -> Array:
 def around_mode(start: Start, target: Target) -> Proposal:
     """From the gradients on each side of the origin, if that is the only mode."""
     trusted = start.at_mode & ~start.several_modes
-    target, size = jax.lax.stop_gradient(target), target.size
-    steps = PROBE * jnp.eye(size, dtype=target.dtype)
+    steps = PROBE * jnp.eye(target.size, dtype=target.dtype)
     both = jax.vmap(jax.grad(target.log_density))(jnp.concatenate([steps, -steps]))
     up, down = jnp.split(jnp.where(trusted & jnp.isfinite(both).all(), both, 0), 2)
     curvature = jnp.diagonal(down - up) / (2 * PROBE)
@@ -114,14 +117,18 @@ def adapted(old: Proposal, bent: Float[Array, "d n"], log_weights: Float[Array, 
     x = bent * unit[:, None]
     mean = x @ weights
     x -= mean[:, None]
-    noise = weights**2 @ jnp.sum(x**2, axis=0) ** 2
-    root = lower_root(_shrunk(x * weights[None] @ x.T, identity, noise / 2) + 1e-4 * identity)
+    # An estimate's squared errors add up to about this. A mirrored pair is one draw of a square.
+    size, share = len(x), weights @ weights
+    noise = 2 * size * (size + 1) * share if size <= MAX_LEARNT else jnp.inf
+    margin = 1 + MARGIN / size
+    root = lower_root(
+        _shrunk(x * weights[None] @ x.T, identity / margin**2, noise) + 1e-4 * identity
+    )
     x = invert_upper(root.T) @ x
-    noise = weights**2 @ (jnp.sum((x**2 - 1) ** 2, axis=0) * jnp.sum(x**2, axis=0)) / 4
-    bends = _shrunk((x**2 - 1) * weights[None] @ x.T / 2, before, noise)
+    bends = _shrunk((x**2 - 1) * weights[None] @ x.T / 2, before, noise / 2)
     bends = jnp.clip(bends, -MAX_BEND, MAX_BEND)
     scale = _linear_part(bends)
-    change = Affine(mean / unit, scale[:, None] * root / unit[None])
+    change = Affine(mean / unit, margin * scale[:, None] * root / unit[None])
     bends += jnp.tril(bends, -1) * (1 / scale[None] - 1)
     new = Proposal(old.frame.after(cast(change, old.frame.base.dtype)), _in_units(bends))
     sound = jnp.isfinite(change.basis).all()

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from bayesjax.numerics.arrays import Array, as_numbers, namespace
+from bayesjax.engine.axes import lift
+from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace
 from bayesjax.numerics.blocks import Block
 from bayesjax.numerics.histogram import histograms, quantiles
 from bayesjax.numerics.pytree import static, struct
@@ -15,6 +16,7 @@ from bayesjax.results.marginals import Summarised
 
 LEVELS = np.array([0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995, 0.999])
 SCORES = ndtri(LEVELS)
+LAST = float(SCORES[-1])
 ENDS = (2, len(SCORES) - 3)  # the knots of the 95% interval
 
 
@@ -32,48 +34,60 @@ def tabulated(x: Float[Array, "p n"], weights: Float[Array, "n"]) -> Float[Array
 class KnotMarginal(Summarised):
     """`knots` are the quantiles at `SCORES`, along a last axis, and the score is linear between.
 
-    Past the last, the log probability falls linearly: through `zero_score` if that is on its side,
-    and else as it does between the last knots, which for a log-concave density is too slowly.
+    Past the last the tail is shaped as a Student t's with `df`, whose 95% interval ends where this
+    one does. If `zero_score` is on that side, it is bent to pass through that.
     """
 
     knots: Array
     zero_score: Array  # the Normal score of P(value <= 0), or NaN
+    df: Array
     logged: bool = static(default=False)
 
-    def _slopes(self) -> tuple[Array, Array]:
-        """Of the squared score beyond the lowest and the highest knot, going outwards."""
-        xp, last, slopes = namespace(self), float(SCORES[-1]), []
-        for side, end, inner in ((-1, 0, ENDS[0]), (1, -1, ENDS[1])):
-            edge = self.knots[..., end]
-            own = (last**2 - float(SCORES[ENDS[1]]) ** 2) / _gap(
-                side * (edge - self.knots[..., inner])
-            )
-            known = (side * self.zero_score > last) & (side * edge < 0)
-            through = (xp.where(known, self.zero_score, 0) ** 2 - last**2) / _gap(-side * edge)
-            slopes.append(xp.where(known, through, own))
-        return slopes[0], slopes[1]
+    def _side(self, side: int) -> tuple[Array, ...]:
+        """For the lower (-1) or upper tail: the median, a t's width, and then a squared score as
+        `start + rate * log1p(((x - median) / width)^2)`.
+        """
+        xp, middle, df = namespace(self), self.knots[..., len(SCORES) // 2], self.df
+        near, edge = (self.knots[..., at] for at in ((ENDS[0], 0) if side < 0 else (ENDS[1], -1)))
+        width = _gap(side * (near - middle)) / xp.sqrt(
+            xp.expm1(float(SCORES[ENDS[1]]) ** 2 / (df - 0.5))
+        )
+        last, zero = (xp.log1p(((x - middle) / width) ** 2) for x in (edge, 0))
+        known = (side * self.zero_score > LAST) & (side * edge < 0)
+        through = (xp.where(known, self.zero_score, 0) ** 2 - LAST**2) / _gap(zero - last)
+        rate = xp.where(known, through, df - 0.5)
+        return middle, width, LAST**2 - rate * last, rate
 
+    @np.errstate(all="ignore")
     def _quantile(self, q: Any) -> Array:
         xp, dtype = namespace(self, q), self.knots.dtype
         score = xp.asarray(library(q).ndtri(q), dtype)
         position = xp.interp(score, SCORES, np.arange(len(SCORES), dtype=float))
-        shares = xp.maximum(1 - xp.abs(np.arange(len(SCORES)) - position), 0).astype(dtype)
-        beyond, (below, above) = xp.maximum(score**2 - float(SCORES[-1]) ** 2, 0), self._slopes()
-        value = self.knots @ shares + beyond / xp.where(score < 0, -below, above)
+        value = self.knots @ xp.maximum(1 - xp.abs(np.arange(len(SCORES)) - position), 0).astype(
+            dtype
+        )
+        for side in (-1, 1):
+            if is_traced(score) or side * score > LAST:
+                middle, width, start, rate = self._side(side)
+                reach = xp.sqrt(xp.expm1((xp.maximum(score**2, LAST**2) - start) / rate))
+                value = xp.where(side * score > LAST, middle + side * width * reach, value)
         return xp.exp(value) if self.logged else value
 
+    @np.errstate(all="ignore")
     def score(self, x: Any) -> Array:
-        xp, knots, x = namespace(self, x), self.knots, as_numbers(x, "x")
-        rank = max(x.ndim - self.centre.ndim, 0)
-        x = x.astype(knots.dtype)[(None,) * max(self.centre.ndim - x.ndim, 0)]
-        knots, (below, above) = knots[(None,) * rank], (a[(None,) * rank] for a in self._slopes())
-        with np.errstate(all="ignore"):
-            x = xp.log(xp.maximum(x, 0)) if self.logged else x
-            passed = xp.clip((x[..., None] - knots[..., :-1]) / _gap(xp.diff(knots)), 0, 1)
-            inside = float(SCORES[0]) + passed @ np.diff(SCORES).astype(knots.dtype)
-            beyond = xp.maximum(below * (knots[..., 0] - x), above * (x - knots[..., -1]))
-            outside = xp.sign(inside) * xp.sqrt(float(SCORES[-1]) ** 2 + xp.maximum(beyond, 0))
-        return xp.where(beyond > 0, outside, inside)
+        xp, x = namespace(self, x), as_numbers(x, "x").astype(self.knots.dtype)
+        rank = max(x.ndim, self.centre.ndim)
+        x, own = lift(x, x.shape, (1,) * rank), lift(self, self.centre.shape, (1,) * rank)
+        x, knots = xp.log(xp.maximum(x, 0)) if self.logged else x, own.knots
+        passed = xp.clip((x[..., None] - knots[..., :-1]) / _gap(xp.diff(knots)), 0, 1)
+        score = passed @ np.diff(SCORES).astype(knots.dtype) - LAST
+        for side, edge in ((-1, knots[..., 0]), (1, knots[..., -1])):
+            middle, width, start, rate = own._side(side)
+            square = start + rate * xp.log1p(((x - middle) / width) ** 2)
+            score = xp.where(
+                side * (x - edge) > 0, side * xp.sqrt(xp.maximum(square, LAST**2)), score
+            )
+        return score
 
     def _tail(self, x: Array, upper: bool) -> Array:
         score = self.score(x)

@@ -24,6 +24,7 @@ CHAINS, DRAWS = 4, 500
 # A log weight is kept as a byte, in steps of this below the largest. The rounding costs 0.03% of
 # the effective draws, and a point with under 1e-7 of the largest weight is dropped.
 WEIGHT_STEP = 1 / 16
+NORMAL_DF = 1e6
 
 
 def as_bytes(log_weights: Array) -> Array:
@@ -48,7 +49,7 @@ def _units(mean: Array, sd: Array, logged: Any) -> tuple[Array, Array]:
 def packed(knots: Array, mean: Array, sd: Array, logged: np.ndarray) -> Array:
     """Standardised, so that float16 keeps them to a thousandth of an sd."""
     centre, unit = _units(mean, sd, logged)
-    return jax.lax.stop_gradient((knots - centre) / jnp.where(unit > 0, unit, 1)).astype(np.float16)
+    return ((knots - centre) / jnp.where(unit > 0, unit, 1)).astype(np.float16)
 
 
 def resampled(weights: Float[Array, "n"]) -> Array:
@@ -85,7 +86,7 @@ class Weighted(PointForm):
     def view(self, post: Any) -> "WeightedView":
         return WeightedView(post)
 
-    def marginal(self, block: Block, part: slice) -> KnotMarginal:
+    def marginal(self, block: Block, part: slice, df: Array = NORMAL_DF) -> KnotMarginal:
         rank = self.mean.ndim - 1
         own = (
             a[(slice(None),) * rank + (part,)]
@@ -95,12 +96,12 @@ class Weighted(PointForm):
             a.reshape(a.shape[:rank] + block.shape + a.shape[rank + 1 :]) for a in own
         )
         centre, unit = _units(mean, sd, is_logged(block))
-        return KnotMarginal(
-            mean, sd, centre + unit * knots.astype(sd.dtype), score, is_logged(block)
-        )
+        xp, knots = namespace(sd), centre + unit * knots.astype(sd.dtype)
+        df = xp.broadcast_to(xp.asarray(df, sd.dtype)[(..., *[None] * len(block.shape))], sd.shape)
+        return KnotMarginal(mean, sd, knots, score, df, is_logged(block))
 
     def block(self, post: Any, block: Block) -> Marginal:
-        found = self.marginal(block, places(post.layout)[block])
+        found = self.marginal(block, places(post.layout)[block], _tail_df(post))
         known = partly_known(post) if block.name == "coef" else None
         return found if known is None else masked(found, known)
 
@@ -109,6 +110,14 @@ class Weighted(PointForm):
 
     def samples(self, post: Any) -> Samples:
         return post._map(_samples, work=self.work(post, 0))
+
+
+def _tail_df(post: Any) -> Array:
+    """An unknown noise or dispersion gives the coefficients a Student t's tails."""
+    family = post.family
+    if len(family.predictors) > 1 or any(map(is_logged, family.blocks)):
+        return namespace(post.n).maximum(post.n - post.k, 1)
+    return NORMAL_DF
 
 
 def _samples(post: Any) -> Samples:
@@ -164,7 +173,12 @@ class WeightedView(SamplesView):
         # A multiple of one coefficient has that coefficient's chance of lying below zero.
         scores = jnp.sign(A) * self.post.form.zero_score[None, : self.post.k]
         alone = jnp.where((A != 0).sum(1) == 1, jnp.sum(scores, axis=1, where=A != 0), jnp.nan)
-        return masked(KnotMarginal(mean, sd, mean[:, None] + knots, alone), self.identifies(A))
+        return masked(
+            KnotMarginal(
+                mean, sd, mean[:, None] + knots, alone, jnp.full_like(sd, _tail_df(self.post))
+            ),
+            self.identifies(A),
+        )
 
     def covariance(self, A: Array) -> Array:
         return self._of_points(A, lambda centred, weights: centred * weights[None] @ centred.T)[1]

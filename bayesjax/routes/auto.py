@@ -1,5 +1,6 @@
 """The default where there is no closed form: for each problem, the cheapest stage that passes."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -25,18 +26,30 @@ from bayesjax.routes import weighing
 from bayesjax.routes.base import Outcome, by_precision
 from bayesjax.routes.importance import Importance, Points, answer
 from bayesjax.routes.mcmc import MCMC
-from bayesjax.routes.sampler import SEEN_SHARE, forgetting, span
+from bayesjax.routes.sampler import SEEN_SHARE, Attempt, forgetting, span
 
 IMPORTANCE, ADAPTED, CHAINED = 1, 2, 3  # the stages
-SAMPLER = MCMC(num_chains=CHAINS, num_draws=DRAWS)
 # With more parameters than this, even a slight departure from Normal leaves no weight effective.
 MAX_SIZE = 128
 # The second stage adapts on this many rounds of points, and then weighs so many times as many.
 ROUNDS, MORE_POINTS = 3, 8
-ADAPTED_TILE = 2  # its points alone fill a processor's vectors
+LATER_TILE = 2  # problems that run together, since few get so far
 # What weights saw counts unless their evidence is this much, in the log, below a later stage's.
 # They then lay where there is little mass.
 NEGLIGIBLE = 1.0
+
+
+class _LastResort(MCMC, listed=False):
+    """For the few problems that weights cannot serve, which the first attempt would not either."""
+
+    def attempts(self, size: int, whitened: bool = True) -> Sequence[Attempt]:
+        return [
+            replace(each, tile=each.tile or LATER_TILE) for each in super().attempts(size, False)
+        ]
+
+
+# Such a posterior has long tails, whose ends take more draws to place than are kept.
+LAST_RESORT = _LastResort(num_chains=CHAINS, num_draws=2 * DRAWS)
 
 
 class Auto(Importance):
@@ -56,11 +69,11 @@ class Auto(Importance):
         """Weights come out the same when they are run again, but chains need not."""
         if not isinstance(earlier.form, Samples):
             return post.status
-        return np.where(earlier.diagnostics.stage == CHAINED, SAMPLER.recalled(earlier, post), 0)
+        return np.where(earlier.diagnostics.stage == CHAINED, MCMC().recalled(earlier, post), 0)
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         if start.target.has_own_scales or start.target.size > MAX_SIZE:
-            return _staged(SAMPLER.run(start, seed, batch, shared), CHAINED)
+            return _staged(MCMC().run(start, seed, batch, shared), CHAINED)
         found = _staged(self.weighed(start, seed, shared), IMPORTANCE)
         if is_traced(found) or not len(failed := np.flatnonzero(np.asarray(found.status))):
             return self.finished(start, found)
@@ -74,7 +87,7 @@ class Auto(Importance):
 
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
             common = Points(self.num_points, single), shared
-            options: dict = {"tile": ADAPTED_TILE, "label": None}
+            options: dict = {"tile": LATER_TILE, "label": None}
             return self._map(_adapted, start, seed.fold(0, 4), shared=common, **options)
 
         found = _staged(_stocked(by_precision(call, start, seed)), ADAPTED)
@@ -83,12 +96,14 @@ class Auto(Importance):
             return found
         given = start, seed, found.form, [*seen, _seen(start.target, found)]
         start, seed, form, seen = flat_take(given, batch, failed)
-        again = SAMPLER.run(replace(start, status=0 * start.status), seed, failed.shape, shared)
+        again = LAST_RESORT.run(replace(start, status=0 * start.status), seed, failed.shape, shared)
         again = _recalling(start.target, _staged(again, CHAINED), seen)
         if isinstance(form, Weighted):
             empty = replace(form, shelf=Shelf(form.shelf.slot))
             form = self._map(_of_chains, start, again.form, empty, shared=(), label=None)
             again = _stocked(replace(again, form=form))
+        else:
+            again = replace(again, form=_halved(again.form))
         return put(found, batch, failed, again, in_place=True)
 
 
@@ -161,7 +176,12 @@ def _of_chains(start: Start, samples: Samples, form: Weighted) -> Weighted:
     z = (
         jax.vmap(partial(unconstrained, target.layout))(values) - frame.base[None]
     ) @ frame.inverse_basis()
-    return _holding(form, z, _moments(z, equal), samples.diverging.ravel())
+    return _holding(form, z[::2], _moments(z, equal), _halved(samples).diverging.ravel())
+
+
+def _halved(samples: Samples) -> Samples:
+    diverging = samples.diverging[..., ::2] | samples.diverging[..., 1::2]
+    return replace(samples, values=samples.values[..., ::2, :], diverging=diverging)
 
 
 def _moments(z: Array, weights: Array) -> Affine:

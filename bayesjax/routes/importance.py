@@ -75,7 +75,9 @@ class Importance(Route):
 
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
             common = Points(self.num_points, single), shared
-            return self._map(_weighed, start, seed.fold(0, 3), shared=common, work=work, tile=tile)
+            return self._map(
+                _weighed, start, seed.fold(0, 3), shared=common, work=work, tile=tile, straight=True
+            )
 
         return by_precision(call, start, seed)
 
@@ -96,12 +98,8 @@ def answer(
     usable, dtype = is_usable(start.status), target.dtype
     bent, log_weights = weighing.log_weights(target, proposal, seed, points.count, points.single)
     target, bent = target.moved(proposal.frame, proposal.log_det), bent.astype(dtype)
-    weights, stored = (
-        jax.nn.softmax(jnp.where(usable, log_weights, 0)).astype(dtype),
-        as_bytes(log_weights),
-    )
-    if kept:  # the answer is that of the weights as stored, and its gradient that of the true ones
-        weights = from_bytes(stored, dtype) + (weights - jax.lax.stop_gradient(weights))
+    stored = as_bytes(log_weights)
+    weights = from_bytes(stored, dtype) if kept else jax.nn.softmax(log_weights).astype(dtype)
     values = target.reports(bent)
     found = weighing.summarised(target, values, weights)
     noise = CHAINS * DRAWS if target.is_curved and not kept else math.inf
@@ -133,8 +131,22 @@ def answer(
 
 
 def _weighed(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
-    target = start.target.given(shared)
-    return answer(start, target, around_mode(start, target), seed, points, kept=True)[0]
+    target = jax.lax.stop_gradient(start.target.given(shared))
+    found = answer(start, target, around_mode(start, target), seed, points, kept=True)[0]
+    return jax.tree.map(
+        lambda a: _no_slope(a, start.target.log_constant) if a.dtype.kind == "f" else a, found
+    )
+
+
+@jax.custom_jvp
+def _no_slope(value: Array, source: Array) -> Array:
+    """Rounded weights have no derivative, so it is NaN, and never a wrong number."""
+    return value
+
+
+_no_slope.defjvps(
+    None, lambda change, value, *_: jnp.full_like(value, jnp.nan) * change.astype(value.dtype)
+)
 
 
 def _zero_scores(start: Start, form: Weighted) -> Array:

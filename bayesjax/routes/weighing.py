@@ -71,7 +71,7 @@ def summarised(target: Target, values: Array, weights: Array) -> Summary:
             a.at[logged].set(b) for a, b in zip((mean, sd, centred), own, strict=True)
         )
     standard = (centred / jnp.where(unit > 0, unit, 1)[:, None]).astype(np.float32)
-    standard, weights = jax.lax.stop_gradient((standard, weights.astype(np.float32)))
+    weights = weights.astype(np.float32)
     mass = histogram.histograms(standard, weights, SCRAMBLINGS)
     knots = centre[:, None] + unit[:, None] * histogram.quantiles(mass.sum(1), LEVELS)
     return Summary(mean, sd, packed(knots, mean, sd, logged), standard, mass)
@@ -85,7 +85,7 @@ def judged(
     Each error is found twice. The scramblings' scatter is the real Monte Carlo error, but it has
     only 7 degrees of freedom. The formula for independent points is steadier, and errs high.
     """
-    weights, log_ratios = jax.lax.stop_gradient((weights.astype(np.float32), log_ratios))
+    weights = weights.astype(np.float32)
     mass, count, scale = found.mass.sum(1), len(weights), (TAIL * (1 - TAIL)) ** -0.5
     knots, below = histogram.quantiles(mass, LEVELS), histogram.passed(mass, LEVELS[list(ENDS)])
     x = jnp.broadcast_to(histogram.centres(mass.shape[1]).astype(np.float32), mass.shape)

@@ -31,7 +31,7 @@ SCALES = np.array([2.5, 2.5, 30, 10])
 
 
 def fit(method=None, y=Y, scales=SCALES, **options):
-    prior = bj.Independent(dist.Normal(0.0, np.reshape(scales, (-1, 1))))
+    prior = bj.Independent(dist.Normal(0.0, scales[..., None]))
     return quietly(bj.fit, X, y, prior, "bernoulli", method, **options)
 
 
@@ -179,8 +179,8 @@ def test_probabilities_beyond_every_point_are_within_a_fifth():
         [np.log(post.coef.cdf(0.0)[1]), log_ndtr(post.coef.score(0.0)[1])], true, atol=0.2
     )
     assert_allclose(post.linear([0, -2]).sf(0.0), post.coef.cdf(0.0)[1])
-    # With no search of its own, a combination's is too large, and never 0.
-    assert true < np.log(post.linear([1e-9, 1]).cdf(0.0)) < np.log(1e-3)
+    # A combination has no search of its own, so only its order of magnitude is near.
+    assert_allclose(np.log(post.linear([1e-9, 1]).cdf(0.0)), true, rtol=0.25)
 
 
 def test_a_later_stage_must_reach_the_mass_that_an_earlier_one_saw():
@@ -216,3 +216,12 @@ def test_a_model_s_funnel_is_right_or_flagged():
 def test_settings_are_checked():
     with pytest.raises(ValueError, match="multiple of 256"):
         bj.Importance(num_points=1000)
+
+
+@pytest.mark.slow
+def test_a_gradient_is_nan_and_never_wrong():
+    def total(scale, read):
+        return scale + read(fit(y=Y[0], scales=scale, key=0)).sum()
+
+    assert np.isnan(jax.grad(total)(jnp.array(2.5), lambda post: post.linear([1, 1]).mean))
+    assert jax.grad(total)(jnp.array(2.5), lambda post: jax.lax.stop_gradient(post.coef.mean)) == 1
