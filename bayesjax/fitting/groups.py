@@ -85,6 +85,31 @@ class GroupedRows:
 
 
 @dataclass(frozen=True)
+class SharedDesign:
+    """A `RowStore` of many responses, `(count, n)`, whose other columns are held once."""
+
+    rows: Rows
+
+    @staticmethod
+    def of(X: np.ndarray, y: np.ndarray, **extras: np.ndarray) -> "SharedDesign":
+        return SharedDesign(check_rows(X, y, **extras)[0])
+
+    @property
+    def count(self) -> int:
+        return len(self.rows.y)
+
+    @property
+    def identity(self) -> Any:
+        return self.rows
+
+    def responses(self) -> np.ndarray:
+        return self.rows.used_y()
+
+    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        yield np.arange(self.count), self.rows
+
+
+@dataclass(frozen=True)
 class GroupedFactors:
     """All that the Gaussian family needs of each group's rows."""
 

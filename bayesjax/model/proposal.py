@@ -90,7 +90,13 @@ def around_mode(start: Start, target: Target) -> Proposal:
     third = (up + down) / (2 * PROBE**2)
     shift = jnp.clip(third.sum(0) * sd, -MAX_SHIFT, MAX_SHIFT) * sd
     bends = jnp.clip(third * jnp.outer(sd**2, sd), -MAX_BEND, MAX_BEND)
-    return Proposal(Affine(shift, jnp.diag(jnp.maximum(sd, 1))), _in_units(bends))
+    scale = jnp.maximum(sd, 1)
+    if not target.is_log_concave:  # a tail may be long, so each axis is as wide as its flatter side
+        flatter = jnp.minimum(jnp.diagonal(down), -jnp.diagonal(up)) / PROBE
+        scale = jnp.where(curvature > 0, jnp.clip(flatter, 1 / 4, 1), 1) ** -0.5
+        scale *= 1 + MARGIN / (2 * target.size)
+        bends += jnp.triu(bends, 1) * (scale[None] - 1)
+    return Proposal(Affine(shift, jnp.diag(scale)), _in_units(bends))
 
 
 def _shrunk(found: Array, towards: Array, noise: Array) -> Array:

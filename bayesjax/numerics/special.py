@@ -84,11 +84,21 @@ def log_rising(phi: Array, y: Array) -> Array:
     )
 
 
+@jax.custom_jvp
 def _stirling_excess(x: Array) -> Array:
     """log Gamma(x), less (x - 1/2) log(x + s) - x - s + log(2 pi) / 2 for s = `STIRLING_SHIFT`."""
     inverse = 1 / (x + STIRLING_SHIFT)
     product = math.prod((x + i) * inverse for i in range(STIRLING_SHIFT))
     return _stirling_remainder(inverse) - jnp.log(product)
+
+
+@_stirling_excess.defjvp
+def _stirling_excess_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Written out, since going back through the product makes a pass for each of its factors."""
+    (x,), inverse = primals, 1 / (primals[0] + STIRLING_SHIFT)
+    series = jax.jvp(_stirling_remainder, (inverse,), (-(inverse**2),))[1]
+    slope = series + STIRLING_SHIFT * inverse - sum(1 / (x + i) for i in range(STIRLING_SHIFT))
+    return _stirling_excess(x), slope * tangents[0]
 
 
 def log_ways(phi: Array, y: Array) -> Array:

@@ -33,7 +33,7 @@ IMPORTANCE, ADAPTED, CHAINED = 1, 2, 3  # the stages
 MAX_SIZE = 128
 # The second stage adapts on this many rounds of points, and then weighs so many times as many.
 ROUNDS, MORE_POINTS = 3, 8
-LATER_TILE = 2  # problems that run together, since few get so far
+ADAPTED_TILE, CHAINED_TILE = 2, 8  # problems that run together, since few get so far
 # What weights saw counts unless their evidence is this much, in the log, below a later stage's.
 # They then lay where there is little mass.
 NEGLIGIBLE = 1.0
@@ -43,9 +43,11 @@ class _LastResort(MCMC, listed=False):
     """For the few problems that weights cannot serve, which the first attempt would not either."""
 
     def attempts(self, size: int, whitened: bool = True) -> Sequence[Attempt]:
-        return [
-            replace(each, tile=each.tile or LATER_TILE) for each in super().attempts(size, False)
-        ]
+        first, second, last = super().attempts(size, whitened=False)
+        # The two longest thin their chains less for the extra draws, and so take no longer.
+        second = replace(second, effort=replace(second.effort, thin=second.effort.thin // 2))
+        last = replace(last, static=replace(last.static, thin=last.static.thin // 2))
+        return [replace(first, tile=CHAINED_TILE), replace(second, tile=CHAINED_TILE), last]
 
 
 # Such a posterior has long tails, whose ends take more draws to place than are kept.
@@ -87,7 +89,7 @@ class Auto(Importance):
 
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
             common = Points(self.num_points, single), shared
-            options: dict = {"tile": LATER_TILE, "label": None}
+            options: dict = {"tile": ADAPTED_TILE, "label": None}
             return self._map(_adapted, start, seed.fold(0, 4), shared=common, **options)
 
         found = _staged(_stocked(by_precision(call, start, seed)), ADAPTED)

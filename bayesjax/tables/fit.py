@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from bayesjax.fitting.choices import choose
-from bayesjax.fitting.groups import fit_groups
+from bayesjax.fitting.groups import SharedDesign, fit_groups
 from bayesjax.formula.evaluate import Functions
 from bayesjax.numerics.arrays import working_dtype
 from bayesjax.numerics.status import warn_flagged
@@ -107,7 +107,9 @@ def _read(
 ) -> tuple[TableSpec, Reading]:
     """The reading's `data` is what the groups are fitted from, or from a cluster the posterior."""
     if isinstance(table, Source):
-        spec, whole = first_rows(spec, table, options)
+        spec, whole = first_rows(spec, table, options, share=not model["family"].reduces)
+        if whole.y.ndim == 2:
+            return spec, Reading.of(whole, SharedDesign.of(whole.X, whole.y, **whole.extras))
         return spec, Reading.of(whole, whole.grouped())
     reader, family = survey(spec, table, options), model["family"]
     if family.reduces:

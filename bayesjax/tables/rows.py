@@ -76,12 +76,17 @@ class TableArrays:
         return GroupedRows.of(self.X, self.y, self.codes, len(self.groups), **self.extras)
 
 
-def first_rows(spec: TableSpec, data: Any, options: ReadOptions) -> tuple[TableSpec, TableArrays]:
-    """Read the table that a fit starts from, and learn the formula's state from it."""
+def first_rows(
+    spec: TableSpec, data: Any, options: ReadOptions, share: bool = False
+) -> tuple[TableSpec, TableArrays]:
+    """Read the table that a fit starts from, and learn the formula's state from it.
+
+    If it may `share` a design among the responses of one group, `y` is `(responses, rows)`.
+    """
     columns = Columns(data, spec.wanted(response=True), options)
     with naming_rows(columns.source.row_name):
         spec = spec.settled(columns)
-        return spec, arrays(spec, columns, response=True, fitting=True)
+        return spec, arrays(spec, columns, response=True, fitting=True, share=share)
 
 
 def later_rows(
@@ -112,7 +117,9 @@ def evaluator_for(
     return Evaluator(columns, complete, spec.design.learnt, spec.functions, fitting), counts
 
 
-def arrays(spec: TableSpec, columns: Columns, *, response: bool, fitting: bool) -> TableArrays:
+def arrays(
+    spec: TableSpec, columns: Columns, *, response: bool, fitting: bool, share: bool = False
+) -> TableArrays:
     evaluator, counts = evaluator_for(spec, columns, response=response, fitting=fitting)
     formula, complete = spec.design.formula, evaluator.complete
     groups, codes = group_rows(columns, spec.by)
@@ -155,11 +162,14 @@ def arrays(spec: TableSpec, columns: Columns, *, response: bool, fitting: bool) 
     rows = TableArrays(
         X, y, extras, terms, groups, codes, complete, counts, source.library, source.index, notes
     )
-    return _for_each_response(rows, spec) if formula.many else rows
+    return _for_each_response(rows, spec, share) if formula.many else rows
 
 
-def _for_each_response(rows: TableArrays, spec: TableSpec) -> TableArrays:
+def _for_each_response(rows: TableArrays, spec: TableSpec, share: bool) -> TableArrays:
     names = pa.array(list(map(str, spec.design.formula.responses)), pa.large_string())
+    if share and not spec.by:
+        groups = GroupKeys({spec.response_key: names})
+        return replace(rows, y=rows.y.reshape(-1, len(names)).T, groups=groups)
     row = np.repeat(np.arange(len(rows.codes)), len(names))
     group, own = np.divmod(np.arange(len(rows.groups) * len(names)), len(names))
     codes = rows.codes[:, None].astype(np.int64) * len(names) + np.arange(len(names))
