@@ -18,6 +18,8 @@ CACHE = Path("results/references")
 ROWS = (8, 12, 20, 40)
 # Of the wider problems: the family, n, k, and how many there are for each thousand narrow ones.
 WIDE = (("bernoulli", 80, 8, 400), ("poisson", 100, 16, 150), ("bernoulli", 400, 64, 50))
+# Of each thousand. A third of these have funnels that defeat every chain, at seconds a problem.
+HETEROSCEDASTIC = 400
 # With this many effective draws, a reference's own error in an interval's end is 0.05 sd.
 LEAST_ESS = 3000
 # Leapfrog steps, draws and the acceptance rate: for all, and then for those that are not sound.
@@ -84,6 +86,8 @@ def hard_problems(count: int, seed: int) -> Iterator[Hard]:
             design, model = X[..., 1:], {"family": bj.Ordinal(levels=range(4))}
         elif name == "heteroscedastic":
             design, model = X[..., [0, 1, 2, 0, 3]], {"family": bj.Heteroscedastic(2)}
+            some = slice(-(-count * HETEROSCEDASTIC // 1000))
+            design, y, columns = design[some], y[some], {"weights": rows["weights"][some]}
         yield Hard(name, design, y.astype(float), columns, model)
     for family, n, k, share in WIDE:
         X, eta, rare = _predictors(rng, max(count * share // 1000, 1), n, k)

@@ -13,14 +13,12 @@ MAX_PARETO_K = 0.7  # beyond which more draws hardly help
 def _fitted(log_ratios: Array) -> tuple[Array, Array, Array]:
     """By Zhang and Stephens's estimate.
 
-    Give the places of the threshold and the tail, rising; the shape; and the scale, for a top of 1.
+    Give the places of the tail and the threshold, falling; the shape; and the scale over the top.
     """
     count = math.ceil(min(len(log_ratios) / 5, 3 * len(log_ratios) ** 0.5))
-    # XLA sorts the whole array unless it can see that only its top is used.
-    top = jax.lax.optimization_barrier(jax.lax.top_k(log_ratios.astype(jnp.float32), count + 1))[1][
-        ::-1
-    ]
-    ratios = jnp.exp(log_ratios[top] - log_ratios[top[-1]])
+    # XLA sorts the whole array if anything slices or reverses what top_k gives.
+    top = jax.lax.top_k(log_ratios.astype(jnp.float32), count + 1)[1]
+    ratios = jnp.exp(log_ratios[top] - log_ratios.max())[::-1]
     excess = jnp.maximum(ratios[1:] - ratios[0], jnp.finfo(ratios.dtype).tiny ** 0.5)
     size = 30 + int(count**0.5)
     grid = 1 - jnp.sqrt(size / (jnp.arange(size, dtype=excess.dtype) + 0.5))
@@ -40,7 +38,10 @@ def smoothed(log_ratios: Array) -> tuple[Array, Array]:
     """Normalised log weights, with the tail at the fit's own quantiles; and `pareto_k`."""
     log_ratios -= log_ratios.max()
     top, shape, scale = _fitted(log_ratios)
-    levels = (jnp.arange(len(top) - 1, dtype=shape.dtype) + 0.5) / (len(top) - 1)
-    tail = jnp.exp(log_ratios[top[0]]) + scale * jnp.expm1(-shape * jnp.log1p(-levels)) / shape
-    tail = jnp.where(jnp.isfinite(tail), jnp.minimum(jnp.log(tail), 0), log_ratios[top[1:]])
-    return jax.nn.log_softmax(log_ratios.at[top[1:]].set(tail)), shape
+    tail, levels = (
+        log_ratios[top],
+        (jnp.arange(len(top) - 1, dtype=shape.dtype) + 0.5) / (len(top) - 1),
+    )
+    fitted = jnp.log(jnp.exp(tail[-1]) + scale * jnp.expm1(-shape * jnp.log(levels)) / shape)
+    tail = tail.at[:-1].set(jnp.where(jnp.isfinite(fitted), jnp.minimum(fitted, 0), tail[:-1]))
+    return jax.nn.log_softmax(log_ratios.at[top].set(tail)), shape

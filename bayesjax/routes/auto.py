@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
+from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.shelf import Shelf
 from bayesjax.model.proposal import Proposal, adapted, around_mode
 from bayesjax.model.target import Affine, Start, Target
@@ -105,7 +106,9 @@ class Auto(Importance):
             form = self._map(_of_chains, start, again.form, empty, shared=(), label=None)
             again = _stocked(replace(again, form=form))
         else:
-            again = replace(again, form=_halved(again.form))
+            again = replace(
+                again, form=map_problems(_halved, failed.shape, again.form, dtype=form.mean.dtype)
+            )
         return put(found, batch, failed, again, in_place=True)
 
 
@@ -183,7 +186,7 @@ def _of_chains(start: Start, samples: Samples, form: Weighted) -> Weighted:
 
 def _halved(samples: Samples) -> Samples:
     diverging = samples.diverging[..., ::2] | samples.diverging[..., 1::2]
-    return replace(samples, values=samples.values[..., ::2, :], diverging=diverging)
+    return Samples.of(samples.values[:, ::2], diverging)
 
 
 def _moments(z: Array, weights: Array) -> Affine:

@@ -117,8 +117,8 @@ def answer(
 
     mean, sd, knots, checks = blank((found.mean, found.sd, found.knots, checks))
     if target.is_curved:  # only the log density knows its map to the reported values
-        form: Any = Samples(
-            blank(values.T[resampled(weights)]), jnp.zeros((CHAINS, DRAWS), bool), mean, sd
+        form: Any = Samples.of(
+            blank(values.T[resampled(weights)]), jnp.zeros((CHAINS, DRAWS), bool)
         )
     else:
         whole, unknown = Proposal(target.frame, proposal.bends), jnp.full_like(mean, jnp.nan)

@@ -21,7 +21,7 @@ def assert_near(post, expected, error):
     assert_allclose(post.coef.sd, expected.coef.sd, rtol=error)
 
 
-@pytest.mark.parametrize("names", ["Exact Laplace", "MCMC NUTS SVI SVGD"])
+@pytest.mark.parametrize("names", ["Exact Auto", "Laplace MCMC NUTS SVI SVGD"])
 @pytest.mark.slow("NUTS")
 def test_every_route_on_four_devices(names, tmp_path):
     flags = (

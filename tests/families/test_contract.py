@@ -26,15 +26,17 @@ ROUTES = {
     bj.NUTS(num_draws=1000, num_warmup=50): 0.2,
 }
 each_family = pytest.mark.parametrize("name", CASES)
-# A route sees only a log density, so by default each family takes the first two and one other.
+# A route sees only a log density, so by default each family takes the first two, and each other
+# route takes one family.
+ALSO = ("negative_binomial", "gamma", "ordinal", "poisson")
 PAIRS = [
     pytest.param(
         name,
         method,
         id=f"{name}-{method.name}",
-        marks=[pytest.mark.slow] * (j > 1 and j != 2 + i % 4),
+        marks=[pytest.mark.slow] * (j > 1 and name != ALSO[j - 2]),
     )
-    for i, name in enumerate(CASES)
+    for name in CASES
     for j, method in enumerate(ROUTES)
 ]
 
@@ -94,7 +96,7 @@ def test_a_bad_problem_changes_no_other_s_answer(name):
 
 
 @each_family
-@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial")
+@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial", "beta")
 def test_a_saved_table_predicts_and_exports_as_scipy_does(name, tmp_path):
     case, given, file, saved = CASES[name], arguments(name), tmp_path / "d.csv", tmp_path / "f.bjx"
     table = pd.DataFrame(X, columns=list("abc")).assign(y=given["y"], n=TRIALS)

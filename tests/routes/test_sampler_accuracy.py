@@ -36,7 +36,7 @@ def test_against_the_exact_route_from_heavy_tails_to_many_rows():
 @pytest.mark.parametrize("family", ["student_t", "binomial"])
 @pytest.mark.slow("student_t")
 def test_calibration(family):
-    row = calibration.calibrate("mcmc", family, count=100)
+    row = calibration.calibrate("auto", family, count=100)
     assert row["passed"], row
 
 
@@ -69,11 +69,12 @@ def test_weights_against_importance_sampling_from_the_prior(family):
 
 
 @pytest.mark.parametrize("family", ["binomial", "negative_binomial"])
+@pytest.mark.slow("negative")
 def test_a_response_outside_the_support_flags_its_problem_alone(family):
     data = calibration.simulate(family, 4)
     data.y[1, 0], data.y[2, 0] = -1, 0.5
     data.y[3, 0] = data.trials[3, 0] + 1 if family == "binomial" else 0
-    post = data.fit("mcmc")
+    post = data.fit("auto")
     outside = [False, True, True, family == "binomial"]
     assert_array_equal(post.status, np.where(outside, bj.Status.OUT_OF_SUPPORT, bj.Status.OK))
     assert_array_equal(np.isnan(post.coef.mean).all(axis=1), outside)

@@ -23,7 +23,7 @@ def separated():
 def test_separated_classes_are_finite_under_the_default_prior():
     X, y = separated()
     post = bj.fit(X, y, family="bernoulli")
-    assert post.method == bj.MCMC()
+    assert post.method == bj.Auto()
     assert post.ok.all()
 
     level, slope = np.meshgrid(*[np.linspace(-12, 12, 201)] * 2)  # in the prior's own units
