@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
@@ -28,6 +29,11 @@ def is_logged(block: Block) -> bool:
 def tabulated(x: Float[Array, "p n"], weights: Float[Array, "n"]) -> Float[Array, "p knots"]:
     """Each standardised row's quantiles at `SCORES`."""
     return quantiles(histograms(x, weights)[:, 0], LEVELS)
+
+
+def of_draws(x: Float[Array, "p n"]) -> Float[Array, "p knots"]:
+    """The same by sorting, for chains, whose tails may be so heavy that no bin holds the middle."""
+    return jnp.quantile(x, LEVELS.astype(x.dtype), axis=1).T
 
 
 @struct

@@ -34,7 +34,7 @@ class LeaveOneOut(Prediction):
         xp, used = namespace(self.elpd), self.row_status != Status.MISSING_INPUT
         mean = self.elpd / xp.maximum(used.sum(-1), 1).astype(self.elpd.dtype)
         gaps = xp.where(used, self.pointwise - mean[..., None], 0)
-        return xp.sqrt(xp.sum(gaps**2, axis=-1)) + 0 * self.elpd
+        return xp.where(used.sum(-1) > 1, xp.sqrt(xp.sum(gaps**2, axis=-1)), xp.nan)
 
 
 @struct

@@ -14,7 +14,7 @@ from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.blocks import Block, constrained, places
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import lengths
-from bayesjax.results.knots import KnotMarginal, is_logged, tabulated
+from bayesjax.results.knots import KnotMarginal, is_logged, of_draws, tabulated
 from bayesjax.results.marginals import Marginal
 from bayesjax.results.points import PointForm, masked
 from bayesjax.results.samples import Samples, SamplesView, partly_known
@@ -137,22 +137,22 @@ class WeightedView(SamplesView):
         if own.shelf.item is not None:
             kept, item = own.shelf.slot >= 0, own.shelf.item.astype(dtype)
             drawn, diverging = jnp.where(kept, item[:, :-1], drawn), kept & (item[:, -1] > 0)
-            self.sets.append((drawn.T, jnp.full(total, 1 / total, dtype)))
+            self.sets.append((item[:, :-1].T, jnp.full(total, 1 / total, dtype)))
         frame = own.proposal.frame
         values = jax.vmap(lambda z: constrained(post.layout, frame(z)))(drawn)
         values = jnp.where(post.usable, values, jnp.nan).reshape(CHAINS, DRAWS, -1)
         self.form = Samples(values, diverging.reshape(CHAINS, DRAWS), own.mean, own.sd)
 
-    def _of_points(self, A: Array, fn: Any) -> Any:
-        """`fn(centred, weights)` for each row of `A @ coef`, after its mean."""
+    def _of_points(self, A: Array, fn: Any, for_kept: Any = None) -> Any:
+        """The mean of each row of `A @ coef`, and `fn(centred, weights)`; or `for_kept` draws."""
         frame, k = self.post.form.proposal.frame, self.post.k
 
-        def each(noise: Array, weights: Array) -> tuple:
+        def each(fn: Any, noise: Array, weights: Array) -> tuple:
             values = A @ frame.basis[:, :k].T @ noise
             mean = values @ weights
             return A @ frame.base[:k] + mean, fn(values - mean[:, None], weights)
 
-        found = [each(*pair) for pair in self.sets]
+        found = [each(f, *own) for f, own in zip((fn, for_kept or fn), self.sets, strict=False)]
         kept = self.post.form.shelf.slot >= 0
         return jax.tree.map(lambda a, b: jnp.where(kept, b, a), found[0], found[-1])
 
@@ -167,9 +167,9 @@ class WeightedView(SamplesView):
         def spread(centred: Array, weights: Array) -> tuple[Array, Array]:
             sd = _sd(centred, weights)
             standard = jax.lax.stop_gradient(centred / jnp.where(sd > 0, sd, 1)[:, None])
-            return sd, sd[:, None] * tabulated(standard, jax.lax.stop_gradient(weights))
+            return sd, sd[:, None] * tabulated(standard, weights)
 
-        mean, (sd, knots) = self._of_points(A, spread)
+        mean, (sd, knots) = self._of_points(A, spread, lambda x, w: (_sd(x, w), of_draws(x)))
         # A multiple of one coefficient has that coefficient's chance of lying below zero.
         scores = jnp.sign(A) * self.post.form.zero_score[None, : self.post.k]
         alone = jnp.where((A != 0).sum(1) == 1, jnp.sum(scores, axis=1, where=A != 0), jnp.nan)

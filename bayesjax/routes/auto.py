@@ -19,10 +19,10 @@ from bayesjax.numerics.blocks import Values, places, unconstrained
 from bayesjax.numerics.linalg import lower_root
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import worst
-from bayesjax.results.knots import LEVELS
+from bayesjax.results.knots import LEVELS, of_draws
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, resampled
+from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, packed, resampled
 from bayesjax.routes import weighing
 from bayesjax.routes.base import Outcome, by_precision
 from bayesjax.routes.importance import Importance, Points, answer
@@ -175,9 +175,11 @@ def _adapted(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
 def _of_chains(start: Start, samples: Samples, form: Weighted) -> Weighted:
     target, frame, values = start.target, start.target.frame, samples.flat
     equal = jnp.full(len(values), 1 / len(values), values.dtype)
-    found = weighing.summarised(target, values.T, equal)
+    logged, mean, sd = weighing.logged_values(target), values.mean(0), values.std(0)
+    knots = of_draws(values.T)
+    knots = packed(knots.at[logged].set(jnp.log(knots[logged])), mean, sd, logged)
     proposal = replace(form.proposal, frame=frame)
-    form = replace(form, mean=found.mean, sd=found.sd, knots=found.knots, proposal=proposal)
+    form = replace(form, mean=mean, sd=sd, knots=knots, proposal=proposal)
     z = (
         jax.vmap(partial(unconstrained, target.layout))(values) - frame.base[None]
     ) @ frame.inverse_basis()

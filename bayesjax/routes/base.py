@@ -276,6 +276,10 @@ class Route(Plugin, make=settings):
         )
         earlier = flat_take(replace(post, learnt=None), post.shape, where)
         again = replace(again, status=worst(again.status, self.recalled(earlier, again)))
+        # A fit that an earlier release saved has fewer diagnostics, and predicts in its own way.
+        if isinstance(post.form, Samples):
+            again = replace(again, form=replace(again.form, matched=post.form.matched))
+        again = replace(again, checks=Values({n: again.diagnostics[n] for n in post.diagnostics}))
         mended = put(replace(post, learnt=None), post.shape, where, again)
         return replace(mended, learnt=post.learnt)
 

@@ -33,8 +33,8 @@ class Points:
 class Importance(Route):
     """`num_points` scrambled Sobol points around the mode, weighted by the posterior's density.
 
-    It has no loop but the search for that mode. The status is `poor_approximation` unless the
-    weights measure every mean, sd and 95% interval well.
+    No step after the search for that mode depends on another. The status is `poor_approximation`
+    unless the weights measure every mean, sd and 95% interval well.
     """
 
     columns: ClassVar[tuple[str, ...]] = ("rhat", "ess_bulk", "ess_tail", "pareto_k")

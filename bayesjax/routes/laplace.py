@@ -109,6 +109,7 @@ def _laplace(start: Start, seed: Seed, shared: Any) -> Outcome:
     found, failed, _ = normal_check.check_normal(start, target, identity, seed)
     # Up to a constant under an improper prior.
     peak = target.log_density(identity.base) + target.log_constant
+    del found["log_evidence"]  # Laplace's own goes last, where saved fits have it
     found["log_evidence"] = peak + target.size / 2 * math.log(2 * math.pi)
     status = worst(start.status, verdict(failed | {Status.NO_MODE: ~start.at_mode}))
     return Outcome.judged(Normal(target.frame.base, target.frame.basis), found, status)

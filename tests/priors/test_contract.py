@@ -15,7 +15,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from typer.testing import CliRunner
 
 import bayesjax as bj
@@ -108,10 +108,9 @@ def test_the_default_route_finds_the_posterior(name):
         assert_allclose(post.linear(X.mean(0)).mean[0], Y.mean(), atol=1e-6)
         return
     coef, sigma = case.draws()
-    weights, points = (
-        softmax(stats.norm.logpdf(Y, coef @ X.T, sigma).sum(1)),
-        np.hstack([coef, sigma]),
-    )
+    log_likelihood = stats.norm.logpdf(Y, coef @ X.T, sigma).sum(1)
+    weights, points = softmax(log_likelihood), np.hstack([coef, sigma])
+    assert_allclose(post.log_evidence[0], logsumexp(log_likelihood) - np.log(DRAWS), atol=0.2)
     mean, sd = weights @ points, np.sqrt(weights @ (points - weights @ points) ** 2)
     assert_allclose((post.gathered(lambda each: each.mean)[0, :3] - mean) / sd, 0, atol=0.12)
     assert_allclose(post.gathered(lambda each: each.sd)[0, :3] / sd, 1, atol=0.12)

@@ -20,6 +20,7 @@ def countries(reference):
     return pd.read_csv(reference / "real" / "gapminder.csv")
 
 
+@pytest.mark.slow
 def test_a_bound_cuts_off_the_classical_interval(countries):
     """With raw years, and with rows that favour, ignore and contradict the bound."""
     table = countries[countries.country.isin(["Zambia", "Zimbabwe", "Botswana", "Japan"])]

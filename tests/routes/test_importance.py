@@ -225,3 +225,11 @@ def test_a_gradient_is_nan_and_never_wrong():
 
     assert np.isnan(jax.grad(total)(jnp.array(2.5), lambda post: post.linear([1, 1]).mean))
     assert jax.grad(total)(jnp.array(2.5), lambda post: jax.lax.stop_gradient(post.coef.mean)) == 1
+
+
+@pytest.mark.slow
+def test_chains_with_no_variance_keep_their_quantiles():
+    post = quietly(bj.fit, X, np.full(32, np.nan), bj.Independent(dist.Cauchy(0, 30.0)), "poisson")
+    assert post.diagnostics.stage == 3
+    for marginal in (post.coef, post.linear(np.eye(2))):
+        assert_allclose(stats.cauchy.cdf(marginal.quantile(0.75) / 30), 0.75, atol=0.08)

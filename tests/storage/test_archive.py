@@ -60,6 +60,15 @@ def test_a_loaded_fit_updates_only_where_the_maths_allows(file):
             bj.load(FORMATS / "1" / f"{kind}.bjx").update(*rows)
 
 
+@pytest.mark.slow
+def test_a_sampler_s_fit_from_before_it_had_an_evidence_can_be_retried():
+    old = bj.load(FORMATS / "1" / "mcmc.bjx")
+    flagged = dataclasses.replace(old, status=old.status + np.int32([0, 0, 11, 0]))
+    assert flagged.retry(X, Y, weights=W).ok.all()
+    with pytest.raises(ValueError, match="without its evidence"):
+        _ = old.log_evidence
+
+
 def test_a_shared_design_is_stored_once_and_jax_arrays_come_back_as_numpy(file):
     bj.fit(X[0], np.tile(Y, (500, 1))).save(file)
     assert file.stat().st_size < 2000 * 8 * 4 * 3  # what the design's factors alone would take
