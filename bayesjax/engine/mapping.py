@@ -293,7 +293,8 @@ def _run_tiles(
     report(label, 0, count)
     results: list[np.ndarray] = []
     varies: list[bool] = []
-    structures, lock = [], Lock()
+    structures: list[Any] = []
+    lock = Lock()
 
     def store(part: slice) -> None:
         outputs, structure = jax.tree.flatten(compute(part))

@@ -91,7 +91,7 @@ class SharedDesign:
     rows: Rows
 
     @staticmethod
-    def of(X: np.ndarray, y: np.ndarray, **extras: np.ndarray) -> "SharedDesign":
+    def of(X: np.ndarray, y: np.ndarray, **extras: Any) -> "SharedDesign":
         return SharedDesign(check_rows(X, y, **extras)[0])
 
     @property

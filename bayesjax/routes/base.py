@@ -275,11 +275,11 @@ class Route(Plugin, make=settings):
             Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
         )
         earlier = flat_take(replace(post, learnt=None), post.shape, where)
-        again = replace(again, status=worst(again.status, self.recalled(earlier, again)))
+        status, form = worst(again.status, self.recalled(earlier, again)), again.form
         # A fit that an earlier release saved has fewer diagnostics, and predicts in its own way.
-        if isinstance(post.form, Samples):
-            again = replace(again, form=replace(again.form, matched=post.form.matched))
-        again = replace(again, checks=Values({n: again.diagnostics[n] for n in post.diagnostics}))
+        form = replace(form, matched=post.form.matched) if isinstance(form, Samples) else form
+        checks = Values({name: again.diagnostics[name] for name in post.diagnostics})
+        again = replace(earlier, status=status, form=form, checks=checks)
         mended = put(replace(post, learnt=None), post.shape, where, again)
         return replace(mended, learnt=post.learnt)
 
