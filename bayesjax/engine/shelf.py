@@ -25,7 +25,9 @@ class Stock:
         return hash(self.items.shape)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stock) and np.array_equal(self.items, other.items, equal_nan=True)
+        if other is self or not isinstance(other, Stock):
+            return other is self
+        return np.array_equal(self.items, other.items, equal_nan=True)
 
 
 @saved_as("shelf")

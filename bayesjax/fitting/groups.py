@@ -1,10 +1,9 @@
 """Fitting, updating and predicting for flat rows that belong to groups of any size."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import starmap
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,13 +14,13 @@ from bayesjax.engine.progress import report
 from bayesjax.engine.ragged import Membership, Piece
 from bayesjax.fitting.choices import check_memory, choose
 from bayesjax.fitting.running import run, run_pieces
-from bayesjax.numerics.arrays import cast, on_host, working_dtype
+from bayesjax.fitting.stores import GroupedFactors, GroupedRows, RowStore
+from bayesjax.numerics.arrays import on_host, working_dtype
 from bayesjax.numerics.blocks import unconstrained
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, worst
-from bayesjax.reduce.batch import reduce_groups
 from bayesjax.reduce.factor import Factor
-from bayesjax.reduce.rows import Rows, check_rows
+from bayesjax.reduce.rows import Rows
 from bayesjax.results.marginals import tail_probability
 from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
@@ -32,92 +31,6 @@ from bayesjax.storage.checkpoint import checkpointing
 
 PREDICTED = ("mean", "lower", "upper", "aleatoric_sd", "epistemic_sd")
 LIKE_GROUPS, LIKE_DRAWS = 1000, 16
-
-
-class RowStore(Protocol):
-    """The rows of some groups, wherever they are kept."""
-
-    @property
-    def count(self) -> int: ...
-
-    @property
-    def rows(self) -> Rows:
-        """Some of them at least, which show their columns."""
-
-    @property
-    def identity(self) -> Any:
-        """Arrays that tell these rows from any others."""
-
-    def responses(self) -> np.ndarray:
-        """Every value among those that a fit counts."""
-
-    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
-        """A few groups at a time: which they are, and their rows, padded with NaN."""
-
-
-@dataclass(frozen=True)
-class GroupedRows:
-    rows: Rows
-    groups: Membership
-
-    @staticmethod
-    def of(X: Any, y: Any, codes: np.ndarray, count: int, **extras: Any) -> "GroupedRows":
-        """`codes` gives each row's group among `count`, or -1 to leave it out."""
-        return GroupedRows(check_rows(X, y, **extras)[0], Membership(codes, count))
-
-    @property
-    def count(self) -> int:
-        return self.groups.count
-
-    @property
-    def identity(self) -> Any:
-        return self.rows, self.groups.codes
-
-    def responses(self) -> np.ndarray:
-        return self.rows.used_y()
-
-    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
-        for piece in self.groups.pieces():
-            yield piece.groups, jax.tree.map(piece.gather, self.rows)
-
-    def reduced(self, dtype: Any) -> "GroupedFactors":
-        return GroupedFactors(reduce_groups(self.rows, self.groups, dtype), self.rows.uses)
-
-
-@dataclass(frozen=True)
-class SharedDesign:
-    """A `RowStore` of many responses, `(count, n)`, whose other columns are held once."""
-
-    rows: Rows
-
-    @staticmethod
-    def of(X: np.ndarray, y: np.ndarray, **extras: Any) -> "SharedDesign":
-        return SharedDesign(check_rows(X, y, **extras)[0])
-
-    @property
-    def count(self) -> int:
-        return len(self.rows.y)
-
-    @property
-    def identity(self) -> Any:
-        return self.rows
-
-    def responses(self) -> np.ndarray:
-        return self.rows.used_y()
-
-    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
-        yield np.arange(self.count), self.rows
-
-
-@dataclass(frozen=True)
-class GroupedFactors:
-    """All that the Gaussian family needs of each group's rows."""
-
-    factor: Factor
-    uses: frozenset[str]
-
-    def reduced(self, dtype: Any) -> "GroupedFactors":
-        return GroupedFactors(cast(self.factor, dtype), self.uses)
 
 
 def fit_groups(
@@ -208,10 +121,8 @@ def predict_groups(
 def predicted_pieces(post: Any, rows: Rows, codes: np.ndarray) -> Iterator[tuple[Piece, Any]]:
     for source, members in _sources(post, codes):
         for piece in Membership(members, len(source)).pieces(skip_empty=True):
-            new, part = (
-                jax.tree.map(piece.gather, rows),
-                flat_take(source, source.shape, piece.groups),
-            )
+            new = jax.tree.map(piece.gather, rows)
+            part = flat_take(source, source.shape, piece.groups)
             yield piece, part.predict(new.X, **new.extras)
 
 
@@ -222,8 +133,8 @@ def loo_groups(post: Any, data: GroupedRows) -> dict[str, np.ndarray]:
     done = 0
     for at, rows in data.dense():
         loo = flat_take(post, post.shape, at).loo(rows.X, rows.y, **rows.extras)
-        used = loo.row_status != Status.MISSING_INPUT
-        statuses = reduce(worst, np.where(used, loo.row_status, 0).T, loo.status)
+        codes = np.setdiff1d(loo.row_status, [Status.MISSING_INPUT])
+        statuses = reduce(worst, (c * (loo.row_status == c).any(1) for c in codes), loo.status)
         own = loo.elpd, loo.se, np.fmax.reduce(loo.pareto_k, axis=1), rows.used().sum(1), statuses
         for into, values in zip(found.values(), own, strict=True):
             into[at] = values

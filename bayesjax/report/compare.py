@@ -14,7 +14,8 @@ from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report, reporting
 from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import choose
-from bayesjax.fitting.groups import GroupedRows, fit_groups
+from bayesjax.fitting.groups import fit_groups
+from bayesjax.fitting.stores import GroupedRows
 from bayesjax.formula.evaluate import Functions
 from bayesjax.numerics.arrays import is_traced
 from bayesjax.numerics.status import Status

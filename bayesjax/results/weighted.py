@@ -24,7 +24,7 @@ CHAINS, DRAWS = 4, 500
 # A log weight is kept as a byte, in steps of this below the largest. The rounding costs 0.03% of
 # the effective draws, and a point with under 1e-7 of the largest weight is dropped.
 WEIGHT_STEP = 1 / 16
-NORMAL_DF = 1e6
+NORMAL_DF = 1e6  # for a Normal tail; infinity would leave 0 times infinity
 
 
 def as_bytes(log_weights: Array) -> Array:
@@ -41,9 +41,8 @@ def from_bytes(stored: Array, dtype: Any) -> Array:
 def _units(mean: Array, sd: Array, logged: Any) -> tuple[Array, Array]:
     xp = namespace(mean)
     size = xp.where(logged, mean, 1)
-    return xp.where(logged, xp.log(size), mean)[..., None], xp.where(
-        logged, xp.minimum(sd / size, 1), sd
-    )[..., None]
+    unit = xp.where(logged, xp.minimum(sd / size, 1), sd)
+    return xp.where(logged, xp.log(size), mean)[..., None], unit[..., None]
 
 
 def packed(knots: Array, mean: Array, sd: Array, logged: np.ndarray) -> Array:
@@ -87,14 +86,11 @@ class Weighted(PointForm):
         return WeightedView(post)
 
     def marginal(self, block: Block, part: slice, df: Array = NORMAL_DF) -> KnotMarginal:
-        rank = self.mean.ndim - 1
-        own = (
-            a[(slice(None),) * rank + (part,)]
-            for a in (self.mean, self.sd, self.knots, self.zero_score)
+        batch = self.mean.shape[:-1]
+        mean, sd, score = (
+            a[..., part].reshape(batch + block.shape) for a in (self.mean, self.sd, self.zero_score)
         )
-        mean, sd, knots, score = (
-            a.reshape(a.shape[:rank] + block.shape + a.shape[rank + 1 :]) for a in own
-        )
+        knots = self.knots[..., part, :].reshape(*mean.shape, self.knots.shape[-1])
         centre, unit = _units(mean, sd, is_logged(block))
         xp, knots = namespace(sd), centre + unit * knots.astype(sd.dtype)
         df = xp.broadcast_to(xp.asarray(df, sd.dtype)[(..., *[None] * len(block.shape))], sd.shape)
@@ -173,12 +169,8 @@ class WeightedView(SamplesView):
         # A multiple of one coefficient has that coefficient's chance of lying below zero.
         scores = jnp.sign(A) * self.post.form.zero_score[None, : self.post.k]
         alone = jnp.where((A != 0).sum(1) == 1, jnp.sum(scores, axis=1, where=A != 0), jnp.nan)
-        return masked(
-            KnotMarginal(
-                mean, sd, mean[:, None] + knots, alone, jnp.full_like(sd, _tail_df(self.post))
-            ),
-            self.identifies(A),
-        )
+        df = jnp.full_like(sd, _tail_df(self.post))
+        return masked(KnotMarginal(mean, sd, mean[:, None] + knots, alone, df), self.identifies(A))
 
     def covariance(self, A: Array) -> Array:
         return self._of_points(A, lambda centred, weights: centred * weights[None] @ centred.T)[1]

@@ -1,7 +1,6 @@
 """The default where there is no closed form: for each problem, the cheapest stage that passes."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,17 +12,16 @@ from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.shelf import Shelf
 from bayesjax.model.proposal import Proposal, adapted, around_mode
-from bayesjax.model.target import Affine, Start, Target
+from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
-from bayesjax.numerics.blocks import Values, places, unconstrained
-from bayesjax.numerics.linalg import lower_root
+from bayesjax.numerics.blocks import Values, places
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import worst
-from bayesjax.results.knots import LEVELS, of_draws
+from bayesjax.results.knots import LEVELS
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, packed, resampled
-from bayesjax.routes import weighing
+from bayesjax.results.weighted import CHAINS, DRAWS, Weighted
+from bayesjax.routes import kept_draws, weighing
 from bayesjax.routes.base import Outcome, by_precision
 from bayesjax.routes.importance import Importance, Points, answer
 from bayesjax.routes.mcmc import MCMC
@@ -93,7 +91,7 @@ class Auto(Importance):
             options: dict = {"tile": ADAPTED_TILE, "label": None}
             return self._map(_adapted, start, seed.fold(0, 4), shared=common, **options)
 
-        found = _staged(_stocked(by_precision(call, start, seed)), ADAPTED)
+        found = _staged(kept_draws.stocked(by_precision(call, start, seed)), ADAPTED)
         found = _recalling(start.target, found, seen)
         if not len(failed := np.flatnonzero(found.status)):
             return found
@@ -103,12 +101,10 @@ class Auto(Importance):
         again = _recalling(start.target, _staged(again, CHAINED), seen)
         if isinstance(form, Weighted):
             empty = replace(form, shelf=Shelf(form.shelf.slot))
-            form = self._map(_of_chains, start, again.form, empty, shared=(), label=None)
-            again = _stocked(replace(again, form=form))
+            form = self._map(kept_draws.of_chains, start, again.form, empty, shared=(), label=None)
         else:
-            again = replace(
-                again, form=map_problems(_halved, failed.shape, again.form, dtype=form.mean.dtype)
-            )
+            form = map_problems(kept_draws.halved, failed.shape, again.form, dtype=form.mean.dtype)
+        again = kept_draws.stocked(replace(again, form=form))
         return put(found, batch, failed, again, in_place=True)
 
 
@@ -117,13 +113,9 @@ def _staged(found: Outcome, stage: int) -> Outcome:
     xp, own = namespace(found), found.checks
     blank, none = xp.full_like(own.log_evidence, np.nan), xp.zeros(found.status.shape, np.int32)
     checks = Values({name: own[name] for name in ("rhat", "ess_bulk", "ess_tail", "log_evidence")})
-    checks |= {
-        name: own.get(name, blank) for name in ("effective_draws", "pareto_k", "accept_rate")
-    }
-    checks |= {
-        "divergences": own.get("divergences", none),
-        "attempts": own.get("attempts", none + 1),
-    }
+    for name in ("effective_draws", "pareto_k", "accept_rate"):
+        checks[name] = own.get(name, blank)
+    checks |= {name: own.get(name, none + n) for name, n in (("divergences", 0), ("attempts", 1))}
     return replace(found, checks=checks | {"stage": none + stage})
 
 
@@ -165,51 +157,5 @@ def _adapted(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
     found, bent, weights = answer(start, target, proposal, seed, more, kept=False)
     if target.is_curved:
         return found
-    drawn = bent.T[resampled(weights).ravel()]
     form = replace(found.form, weights=jnp.zeros(points.count, np.uint8))
-    return replace(
-        found, form=_holding(form, drawn, _moments(bent.T, weights), jnp.zeros(len(drawn)))
-    )
-
-
-def _of_chains(start: Start, samples: Samples, form: Weighted) -> Weighted:
-    target, frame, values = start.target, start.target.frame, samples.flat
-    equal = jnp.full(len(values), 1 / len(values), values.dtype)
-    logged, mean, sd = weighing.logged_values(target), values.mean(0), values.std(0)
-    knots = of_draws(values.T)
-    knots = packed(knots.at[logged].set(jnp.log(knots[logged])), mean, sd, logged)
-    proposal = replace(form.proposal, frame=frame)
-    form = replace(form, mean=mean, sd=sd, knots=knots, proposal=proposal)
-    z = (
-        jax.vmap(partial(unconstrained, target.layout))(values) - frame.base[None]
-    ) @ frame.inverse_basis()
-    return _holding(form, z[::2], _moments(z, equal), _halved(samples).diverging.ravel())
-
-
-def _halved(samples: Samples) -> Samples:
-    diverging = samples.diverging[..., ::2] | samples.diverging[..., 1::2]
-    return Samples.of(samples.values[:, ::2], diverging)
-
-
-def _moments(z: Array, weights: Array) -> Affine:
-    """The map that gives a standard Normal the mean and covariance of some weighted rows."""
-    centred = z - (mean := weights @ z)[None]
-    scatter = centred.T * weights[None] @ centred
-    ridge = 64 * jnp.finfo(z.dtype).eps * (jnp.diagonal(scatter) + 1e-6)
-    return Affine(mean, lower_root(scatter + jnp.diag(ridge)))
-
-
-def _holding(form: Weighted, z: Array, wanted: Affine, diverging: Array) -> Weighted:
-    """With draws of its frame's noise, whitened so that float16 will do, and moved to `wanted`."""
-    own = _moments(z, jnp.full(len(z), 1 / len(z), z.dtype))
-    white = (z - own.base[None]) @ own.inverse_basis()
-    item = jnp.column_stack([white, diverging.astype(z.dtype)]).astype(np.float16)
-    proposal = replace(form.proposal, frame=form.proposal.frame.after(wanted))
-    return replace(form, proposal=proposal, shelf=replace(form.shelf, item=item))
-
-
-def _stocked(found: Outcome) -> Outcome:
-    form = found.form
-    if not isinstance(form, Weighted):
-        return found
-    return replace(found, form=replace(form, shelf=Shelf.of(form.shelf.item)))
+    return replace(found, form=kept_draws.among_points(form, bent.T, weights))

@@ -50,9 +50,8 @@ class Importance(Route):
 
     def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
         draws = CHAINS * DRAWS * size
-        return max(
-            draws, self.num_points * size
-        ), draws if curved else self.num_points // 8 + size * (size + 15)
+        kept = draws if curved else self.num_points // 8 + size * (size + 15)
+        return max(draws, self.num_points * size), kept
 
     def gradients(self, size: int) -> int:
         return self.num_points // 2 + SEARCH_STEPS * size
@@ -70,14 +69,12 @@ class Importance(Route):
         """With the status of its own checks alone."""
         target = start.target
         work = 2 * min(self.num_points * target.width, POINT_VALUES)
-        tile = loop_tile(target.cost // 2)
         work += 4 * self.num_points * target.size
+        options: dict = {"work": work, "tile": loop_tile(target.cost // 2), "straight": True}
 
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
             common = Points(self.num_points, single), shared
-            return self._map(
-                _weighed, start, seed.fold(0, 3), shared=common, work=work, tile=tile, straight=True
-            )
+            return self._map(_weighed, start, seed.fold(0, 3), shared=common, **options)
 
         return by_precision(call, start, seed)
 
@@ -104,9 +101,8 @@ def answer(
     found = weighing.summarised(target, values, weights)
     noise = CHAINS * DRAWS if target.is_curved and not kept else math.inf
     checks, status = weighing.judged(target, found, weights, log_weights, noise)
-    checks["log_evidence"] = (
-        jax.nn.logsumexp(log_weights) - math.log(points.count) + target.log_constant
-    )
+    total = jax.nn.logsumexp(log_weights)
+    checks["log_evidence"] = total - math.log(points.count) + target.log_constant
     failed = {
         Status.SEVERAL_MODES: weighing.misses_a_mode(start, target, bent, weights),
         Status.POOR_APPROXIMATION: ~start.at_mode,
@@ -117,17 +113,13 @@ def answer(
 
     mean, sd, knots, checks = blank((found.mean, found.sd, found.knots, checks))
     if target.is_curved:  # only the log density knows its map to the reported values
-        form: Any = Samples.of(
-            blank(values.T[resampled(weights)]), jnp.zeros((CHAINS, DRAWS), bool)
-        )
+        draws = blank(values.T[resampled(weights)])
+        form: Any = Samples.of(draws, jnp.zeros((CHAINS, DRAWS), bool))
     else:
         whole, unknown = Proposal(target.frame, proposal.bends), jnp.full_like(mean, jnp.nan)
         form = Weighted(mean, sd, knots, unknown, whole, stored, seed, Shelf(jnp.int32(-1)))
-    return (
-        Outcome(form, checks, jnp.where(usable, worst(status, verdict(failed)), 0)),
-        bent,
-        weights,
-    )
+    status = jnp.where(usable, worst(status, verdict(failed)), 0)
+    return Outcome(form, checks, status), bent, weights
 
 
 def _weighed(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:

@@ -1,11 +1,11 @@
 """One problem's weighted points, what they say, and whether that can be trusted."""
 
 import math
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.stats import norm
 
 from bayesjax.engine.keys import Seed
 from bayesjax.model.proposal import SCRAMBLINGS, Proposal
@@ -22,6 +22,7 @@ from bayesjax.results.knots import ENDS, LEVELS, SCORES, is_logged
 from bayesjax.results.weighted import packed
 
 TAIL = 0.025
+END_DENSITY = NormalDist().pdf(NormalDist().inv_cdf(TAIL))
 # The Monte Carlo error allowed in an end of a 95% interval, in sds. A Normal's has this from
 # `MIN_ESS` independent draws, and a long tail needs more.
 MAX_END_ERROR = 0.13
@@ -98,11 +99,10 @@ def judged(
     slopes = jnp.stack(
         [(knots[:, e + 1] - knots[:, e - 1]) / float(SCORES[e + 1] - SCORES[e - 1]) for e in ENDS]
     )
-    ends = independent[2:] * (slopes / (scale * float(norm.pdf(SCORES[ENDS[0]])))) ** 2
+    ends = independent[2:] * (slopes / (scale * END_DENSITY)) ** 2
 
-    pairs = (
-        jax.nn.softmax(log_ratios).astype(np.float32).reshape(SCRAMBLINGS, 2, -1).sum(1)
-    )  # mirrored
+    # Mirrored points are not independent, so the tail is that of their pairs.
+    pairs = jax.nn.softmax(log_ratios).astype(np.float32).reshape(SCRAMBLINGS, 2, -1).sum(1)
     varies, shape = found.sd > 0, pareto_k(jnp.log(pairs.ravel()))
     strictness = 1 if target.is_log_concave else STRICTNESS
     close = (real * MIN_ESS < 1).all(0) & (independent * strictness * MIN_ESS < 1).all(0)

@@ -16,7 +16,7 @@ from bayesjax.reading.chunks import whole_table
 from bayesjax.reading.errors import counted, warn
 from bayesjax.reading.frames import to_frame
 from bayesjax.reading.options import read_options
-from bayesjax.reduce.rows import OPTIONAL
+from bayesjax.reduce.rows import Rows
 from bayesjax.results.marginals import tail_probability
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import later_rows
@@ -74,12 +74,8 @@ class ModelComparison:
         The formulas' disagreement is part of `epistemic_sd`. A row is NaN, with a status, unless
         every formula that has any probability can predict it.
         """
-        tail, options, parts, cdfs = (
-            tail_probability(level),
-            read_options(reading, self.predict),
-            [],
-            [],
-        )
+        tail, options = tail_probability(level), read_options(reading, self.predict)
+        parts, cdfs = [], []
         data = whole_table(
             data, [n for f in self.fits.values() for n in f.spec.wanted(False)], options
         )
@@ -89,9 +85,7 @@ class ModelComparison:
             part = predict_groups(fit.posterior, rows.X, codes, level, **rows.extras)
             part["status"][~rows.complete] = Status.MISSING_INPUT
             part["weight"] = np.append(probability, np.nan)[codes]
-            new = fit.posterior.check_new_rows(rows.X, None, "X", *map(rows.extras.get, OPTIONAL))[
-                0
-            ]
+            new = Rows(rows.X, None, **rows.extras)
             cdfs.append(partial(_cdf, list(predicted_pieces(fit.posterior, new, codes))))
             parts.append(part)
             warn(rows.notes)

@@ -82,10 +82,8 @@ def compare_models(
 
     fits, scores = {}, []
     for spec, rows in read:
-        grouped, groups = (
-            replace(rows, codes=np.where(shared, rows.codes, -1)).grouped(),
-            rows.groups,
-        )
+        grouped = replace(rows, codes=np.where(shared, rows.codes, -1)).grouped()
+        groups = rows.groups
         model = {"prior": prior, "family": spec.settle(family, grouped, rows.terms), "key": key}
         post = fit_groups(grouped, terms=rows.terms, ids=groups.hashes, method=method, **model)
         warn_flagged(post.status, groups.describe)

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from bayesjax.fitting.choices import choose
-from bayesjax.fitting.groups import SharedDesign, fit_groups
+from bayesjax.fitting.groups import fit_groups
+from bayesjax.fitting.stores import SharedDesign
 from bayesjax.formula.evaluate import Functions
 from bayesjax.numerics.arrays import working_dtype
 from bayesjax.numerics.status import warn_flagged

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.fitting.groups import GroupedRows
+from bayesjax.fitting.stores import GroupedRows
 from bayesjax.formula.binomial import successes
 from bayesjax.formula.categories import level_codes
 from bayesjax.formula.design import Design

@@ -100,14 +100,11 @@ def test_the_first_stage_alone_flags_what_it_cannot_measure():
 
 
 def test_chains_serve_what_no_weights_can(monkeypatch):
-    monkeypatch.setattr(auto, "_stocked", lambda found, own=auto._stocked: spoilt(own(found)))
+    def spoilt(found, stage, staged=auto._staged):
+        poor = (stage == auto.ADAPTED) * bj.Status.POOR_APPROXIMATION.value
+        return staged(Outcome(found.form, found.checks, found.status + poor), stage)
 
-    def spoilt(found):
-        weighed = "stage" not in found.checks
-        return Outcome(
-            found.form, found.checks, found.status + weighed * bj.Status.POOR_APPROXIMATION.value
-        )
-
+    monkeypatch.setattr(auto, "_staged", spoilt)
     post = fit()
     assert_array_equal(post.diagnostics.stage, np.where(default().diagnostics.stage > 1, 3, 1))
     assert post.ok[2]

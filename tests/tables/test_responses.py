@@ -1,11 +1,13 @@
 """Several responses to one design."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import bayesjax as bj
+from tests.support.data import quietly
 
 
 def test_each_response_is_its_own_fit(shops):
@@ -34,3 +36,17 @@ def test_a_dot_is_every_other_column(shops):
         bj.fit_table(". - day ~ kind", shops, by="shop")
     with pytest.raises(bj.InputError, match="Did you mean 'size'"):
         bj.fit_table(". - sise ~ kind", shops, by="shop")
+
+
+def test_responses_of_another_family_share_a_design_and_equal_their_own_fits():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"x": rng.normal(size=32), **{name: rng.poisson(3, 32) * 1.0 for name in "ba"}}
+    )
+    table.loc[3, "a"], table.loc[5, "x"] = np.nan, np.nan
+    model = {"family": "poisson", "method": bj.Laplace()}
+    with pytest.warns(bj.DataWarning):
+        both, alone = (quietly(bj.fit_table, f"{y} ~ x", table, **model) for y in ".a")
+    assert list(both) == ["b", "a"]
+    assert both.posterior.n.tolist() == [31, 30]
+    assert_allclose(both["a"].coef.mean, alone.posterior.coef.mean[0])

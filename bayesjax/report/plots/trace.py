@@ -31,11 +31,8 @@ def plot_trace(result: Any, terms: Any = None, *, group: Any = None, ax: Any = N
         raise ValueError(NO_DRAWS)
     if post.form.num_draws:
         draws, kind = post.joined(post.draws), "Chains" if chains else "Particles"
-        kind = (
-            "Draws among weighted points"
-            if np.isfinite(post.diagnostics.get("effective_draws", np.nan)) and chains
-            else kind
-        )
+        if chains and np.isfinite(post.diagnostics.get("effective_draws", np.nan)):
+            kind = "Draws among weighted points"
     else:
         draws = post.joined(post.sample(0, INDEPENDENT_DRAWS))[None]
     panels = np.ravel(style.axes(ax, (6.8, trace_height(len(chosen))), len(chosen)))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from bayesjax.engine import ragged
 from bayesjax.engine.axes import flat_take
 from bayesjax.engine.tiles import slices
-from bayesjax.fitting.groups import GroupedFactors, GroupedRows
+from bayesjax.fitting.stores import GroupedFactors, GroupedRows
 from bayesjax.formula.limits import check_memory
 from bayesjax.reading.labels import is_text
 from bayesjax.reading.options import ReadOptions

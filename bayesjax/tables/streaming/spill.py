@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from bayesjax.engine.ragged import Membership
-from bayesjax.fitting.groups import GroupedRows
+from bayesjax.fitting.stores import GroupedRows
 from bayesjax.formula.limits import check_memory
 from bayesjax.reduce.rows import Rows
 from bayesjax.tables.rows import TableArrays

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from bayesjax.engine import ragged
-from bayesjax.fitting.groups import GroupedRows, fit_groups
+from bayesjax.fitting.groups import fit_groups
+from bayesjax.fitting.stores import GroupedRows
 from bayesjax.reading.errors import InputError
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.streaming.cluster import Cluster

@@ -1,0 +1,100 @@
+"""The forms in which groups' rows reach a fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from bayesjax.engine.ragged import Membership
+from bayesjax.numerics.arrays import cast
+from bayesjax.reduce.batch import reduce_groups
+from bayesjax.reduce.factor import Factor
+from bayesjax.reduce.rows import Rows, check_rows
+
+
+class RowStore(Protocol):
+    """The rows of some groups, wherever they are kept."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def rows(self) -> Rows:
+        """Some of them at least, which show their columns."""
+
+    @property
+    def identity(self) -> Any:
+        """Arrays that tell these rows from any others."""
+
+    def responses(self) -> np.ndarray:
+        """Every value among those that a fit counts."""
+
+    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        """A few groups at a time: which they are, and their rows, padded with NaN."""
+
+
+@dataclass(frozen=True)
+class GroupedRows:
+    rows: Rows
+    groups: Membership
+
+    @staticmethod
+    def of(X: Any, y: Any, codes: np.ndarray, count: int, **extras: Any) -> "GroupedRows":
+        """`codes` gives each row's group among `count`, or -1 to leave it out."""
+        return GroupedRows(check_rows(X, y, **extras)[0], Membership(codes, count))
+
+    @property
+    def count(self) -> int:
+        return self.groups.count
+
+    @property
+    def identity(self) -> Any:
+        return self.rows, self.groups.codes
+
+    def responses(self) -> np.ndarray:
+        return self.rows.used_y()
+
+    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        for piece in self.groups.pieces():
+            yield piece.groups, jax.tree.map(piece.gather, self.rows)
+
+    def reduced(self, dtype: Any) -> "GroupedFactors":
+        return GroupedFactors(reduce_groups(self.rows, self.groups, dtype), self.rows.uses)
+
+
+@dataclass(frozen=True)
+class SharedDesign:
+    """A `RowStore` of many responses, `(count, n)`, whose other columns are held once."""
+
+    rows: Rows
+
+    @staticmethod
+    def of(X: np.ndarray, y: np.ndarray, **extras: Any) -> "SharedDesign":
+        return SharedDesign(check_rows(X, y, **extras)[0])
+
+    @property
+    def count(self) -> int:
+        return len(self.rows.y)
+
+    @property
+    def identity(self) -> Any:
+        return self.rows
+
+    def responses(self) -> np.ndarray:
+        return self.rows.used_y()
+
+    def dense(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        yield np.arange(self.count), self.rows
+
+
+@dataclass(frozen=True)
+class GroupedFactors:
+    """All that the Gaussian family needs of each group's rows."""
+
+    factor: Factor
+    uses: frozenset[str]
+
+    def reduced(self, dtype: Any) -> "GroupedFactors":
+        return GroupedFactors(cast(self.factor, dtype), self.uses)
