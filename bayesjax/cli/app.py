@@ -6,7 +6,7 @@ import typer
 
 from bayesjax.cli import options as o
 from bayesjax.cli.compare import compare
-from bayesjax.cli.fitting import fit, predict, update
+from bayesjax.cli.fitting import effects, fit, predict, update
 from bayesjax.cli.terminal import reporting_problems
 
 app = typer.Typer(
@@ -37,6 +37,7 @@ def root(
 
 for command in (fit, predict, update, compare):
     app.command()(o.with_reading_options(command))
+app.command()(effects)
 
 
 @app.command()

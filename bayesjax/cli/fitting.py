@@ -106,6 +106,25 @@ def predict(
         raise typer.Exit(1)
 
 
+def effects(
+    saved: o.Saved,
+    factor: o.Factor = None,
+    level: o.Level = 0.95,
+    out: o.Out = None,
+    raw_text: o.RawText = False,
+    strict: o.Strict = False,
+) -> None:
+    """Write each level's varying effects, from a saved fit of a formula such as y ~ x + (1 | g)."""
+    with reporting_problems():
+        from bayesjax.cli import writing
+
+        _check_level(level)
+        writing.check_out(out, saved)
+        result = _load(saved)
+        writing.write(result.effects_table(factor, level), out, raw_text)
+    _finish(result, strict)
+
+
 def update(
     saved: o.Saved,
     data: o.Data,

@@ -20,7 +20,7 @@ Data = Annotated[
         "or - for stdin.",
     ),
 ]
-Formula = Annotated[str, _option("TEXT", "Such as 'y ~ x + log(z) + kind'.", "--formula", "-f")]
+Formula = Annotated[str, _option("TEXT", "Such as 'y ~ x + log(z) + (1 | g)'.", "--formula", "-f")]
 By = Annotated[list[str] | None, _option("COLUMN", "A column that names the groups. May repeat.")]
 Family = Annotated[
     str,
@@ -34,7 +34,8 @@ Prior = Annotated[
     Text,
     _option(
         "NAME",
-        "jeffreys, zellner, weak, pooled, horseshoe, conjugate(...) or independent(...). Values "
+        "jeffreys, zellner, weak, pooled, horseshoe, conjugate(...), independent(...) or "
+        "multilevel(...). Values "
         """may be by term: 'conjugate(mean={x: 1, "*": 0}, precision=0.1, df=1, scale=1)'.""",
     ),
 ]
@@ -66,6 +67,9 @@ Force = Annotated[
     bool, typer.Option("--force", help="Count a file even if the fit already has its contents.")
 ]
 Saved = Annotated[str, typer.Argument(metavar="FIT", help="A .bjx file that --save wrote.")]
+Factor = Annotated[
+    Text, typer.Argument(metavar="[FACTOR]", help="Such as g or a:b, if the fit has several.")
+]
 Save = Annotated[Text, _option("FIT", "Keep the fit in a .bjx file, for predict and update.")]
 SaveAs = Annotated[Text, _option("FIT", "Write the new fit here, and leave the old one as it is.")]
 Checkpoint = Annotated[Text, _option("DIR", "Keep finished work here, and go on from it if rerun.")]

@@ -20,7 +20,7 @@ DISTRIBUTIONS = (
     *("TruncatedNormal", "Beta"),
 )
 # The settings that have a value for each term. Every other one is a single value.
-_BY_TERM = {"conjugate": ("mean", "precision"), "independent": ("coef",)}
+_BY_TERM = {"conjugate": ("mean", "precision"), "independent": ("coef",), "multilevel": ("sd",)}
 # What a setting may be, by the type of its default.
 _KINDS: dict[type, Any] = {bool: bool, int: int, float: int | float}
 
@@ -121,7 +121,10 @@ def _distribution(name: str) -> Callable[..., Any]:
 def _value(node: ast.expr | None) -> Any:
     match node:
         case ast.Call():
-            return _call(node, {name.lower(): _distribution(name) for name in DISTRIBUTIONS})
+            known = {name.lower(): _distribution(name) for name in DISTRIBUTIONS}
+            return _call(
+                node, known | {name: Prior.known()[name] for name in ("weak", "independent")}
+            )
         case ast.Dict(keys, values):
             return {_term(key): _value(value) for key, value in zip(keys, values, strict=True)}
         case ast.List(items):

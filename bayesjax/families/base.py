@@ -183,12 +183,16 @@ class Family(Plugin, make=settings):
 
         If `unweighted`, every power is 0 or 1.
         """
+        return power @ self.log_probs(rows, etas, blocks)
+
+    def log_probs(self, rows: Rows, etas: Sequence[Array], blocks: Values) -> Array:
+        """`(rows, points)`, where each of `blocks` has the points first."""
 
         def at_points(y: Array, row: Values) -> Array:
             etas = {name: row[name] for name in self.predictors}
             return jax.vmap(lambda *own: self.log_prob(y, row | own[0] | own[1]))(etas, blocks)
 
-        return power @ self.each_row(at_points, rows, etas)
+        return self.each_row(at_points, rows, etas)
 
 
 def as_family(family: Any) -> Family:

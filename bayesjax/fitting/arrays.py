@@ -9,12 +9,13 @@ import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.keys import seeds
-from bayesjax.fitting.choices import check_key, check_memory, choose
+from bayesjax.fitting.choices import bound, check_key, check_memory, choose
 from bayesjax.fitting.running import run
 from bayesjax.numerics.arrays import has_jax, is_traced, working_dtype
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rows import check_rows
+from bayesjax.reduce.varying import varying_rows
 from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
 from bayesjax.storage.atomic import PathLike
@@ -33,6 +34,7 @@ def fit(
     key: Any = None,
     dtype: Any = None,
     *,
+    varying: Any = None,
     checkpoint: PathLike | None = None,
 ) -> Posterior:
     """The posterior of every regression in a batch: E[y] = link^-1(X beta + offset).
@@ -40,7 +42,8 @@ def fit(
     `X` is `(..., n, k)`; `y`, `weights`, `offset` and `trials` are `(..., n)`. Leading axes
     broadcast, with the prior's too. No intercept is added. A row of weight 0, or holding a NaN,
     is left out. NumPy input gives NumPy output in float64; JAX input gives JAX output in its own
-    precision, and can be traced. `checkpoint` is a folder from which a stopped run can go on.
+    precision, and can be traced. `varying` is a list of `Varying`, for a multilevel model.
+    `checkpoint` is a folder from which a stopped run can go on.
 
     A mistake in the call raises. Trouble in one problem's data sets its `status`, and outside
     `jit` gives one `StatusWarning` for the batch.
@@ -52,9 +55,11 @@ def fit(
     if y is None:
         raise TypeError("y must be an array of responses, not None")
     rows, own = check_rows(X, y, weights=weights, offset=offset, trials=trials)
+    if (varying := varying_rows(varying, rows.X.shape[-2], fitting=True)) is not None:
+        rows, own = check_rows(X, y, varying=varying, **rows.extras)
     family, prior, method = choose(family, prior, method, rows.uses)
     family = family if family.is_settled else family.settled(rows.used_y(), None)
-    prior, prior_batch = prior.bind(rows.k)
+    prior, prior_batch = bound(prior, rows, rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     inputs = (rows, prior.inputs())
     dtype = working_dtype(dtype, inputs)
@@ -66,7 +71,7 @@ def fit(
     else:
         prior = jax.tree.map(np.asarray, prior)
     check_memory(method, family, prior, math.prod(batch), rows.k, dtype)
-    data = reduce_rows(rows, own, dtype) if family.reduces else rows
+    data = reduce_rows(rows, own, dtype) if family.reduces and not prior.is_multilevel else rows
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
     with checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)):
         given = lift(rows, own, batch)

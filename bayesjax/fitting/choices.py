@@ -1,5 +1,6 @@
 """Fill in a call's defaults, and refuse a family, prior and method that do not go together."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,27 @@ import numpy as np
 from bayesjax.families.base import Family, as_family
 from bayesjax.families.gaussian import KNOWN, Gaussian
 from bayesjax.model.regression import blocks_of
-from bayesjax.numerics.arrays import is_traced
+from bayesjax.numerics.arrays import Shape, is_traced
 from bayesjax.numerics.blocks import total_size
+from bayesjax.numerics.pytree import replace
 from bayesjax.priors.base import Prior
 from bayesjax.priors.independent import Independent
 from bayesjax.priors.jeffreys import Jeffreys
 from bayesjax.priors.known_noise import KnownNoise
+from bayesjax.priors.multilevel import Multilevel
 from bayesjax.priors.weak import Weak
+from bayesjax.reduce.rows import Rows
 from bayesjax.routes.auto import Auto
 from bayesjax.routes.base import Route
 from bayesjax.routes.exact import Exact
+
+
+def bound(
+    prior: Prior, rows: Rows | None, k: int, terms: Sequence[str] | None = None
+) -> tuple[Prior, Shape]:
+    if prior.is_multilevel and rows is not None:
+        prior = replace(prior, groupings=rows.varying.groupings)
+    return prior.bind(k, terms)
 
 
 def check_method(method: Any) -> Route:
@@ -52,14 +64,20 @@ def choose(
 ) -> tuple[Family, Prior, Route]:
     family = as_family(family)
     family.check_columns(uses)
+    varies, outer = "varying" in uses, Multilevel()
+    if isinstance(prior, Multilevel):
+        if not varies:
+            raise ValueError("Multilevel is a prior for varying effects, and this model has none")
+        outer, prior = prior, prior.common
     if prior is None:
-        prior = Jeffreys() if family.reduces else Weak()
+        prior = Jeffreys() if family.reduces and not varies else Weak()
     if not isinstance(prior, Prior):
         raise TypeError(
             f"prior must be such as bj.Conjugate(...) or bj.Independent(...), not {prior!r}"
         )
     if isinstance(family, Gaussian):
         family, prior = _noise_in_prior(family, prior)
+    prior = replace(outer, common=prior) if varies else prior
     prior.check(family)
     if method is None:
         method = Exact() if Exact.applies(family, prior) else Auto()

@@ -12,9 +12,9 @@ from bayesjax.engine.axes import flat_take, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report
 from bayesjax.engine.ragged import Membership, Piece
-from bayesjax.fitting.choices import check_memory, choose
+from bayesjax.fitting.choices import bound, check_memory, choose
 from bayesjax.fitting.running import run, run_pieces
-from bayesjax.fitting.stores import GroupedFactors, GroupedRows, RowStore
+from bayesjax.fitting.stores import GroupedFactors, GroupedRows, RowStore, by_levels
 from bayesjax.numerics.arrays import on_host, working_dtype
 from bayesjax.numerics.blocks import unconstrained
 from bayesjax.numerics.pytree import replace
@@ -54,7 +54,7 @@ def fit_groups(
         raise ValueError("there are no groups to fit")
     batch, dtype = (count,), working_dtype(dtype)
     family, prior, method = choose(family, prior, method, uses)
-    prior, own = prior.bind(k, terms)
+    prior, own = bound(prior, getattr(data, "rows", None), k, terms)
     if own not in ((), (1,), batch):
         raise ValueError(f"the prior has batch shape {own}, but there are {count} groups")
     prior = lift(jax.tree.map(np.asarray, prior), own, batch)
@@ -63,7 +63,7 @@ def fit_groups(
     names = None if terms is None else tuple(terms)
     settings = (prior, family, method, seed, dtype.name)
 
-    if family.reduces:
+    if family.reduces and not prior.is_multilevel:
         assert isinstance(data, GroupedRows | GroupedFactors)
         factor = data.reduced(dtype).factor
         with checkpointing(checkpoint, factor, settings):
@@ -75,7 +75,8 @@ def fit_groups(
         return at, Problems(rows, part, family, uses, part_seed, at.shape, dtype, names)
 
     with checkpointing(checkpoint, data.identity, settings):
-        return run_pieces(method, starmap(problems, data.dense()), count)
+        pieces = by_levels(data) if prior.is_multilevel else data.dense()
+        return run_pieces(method, starmap(problems, pieces), count)
 
 
 def update_groups(post: Posterior, new: Factor) -> Posterior:
@@ -101,10 +102,11 @@ def predict_groups(
     weights: np.ndarray | None = None,
     offset: np.ndarray | None = None,
     trials: np.ndarray | None = None,
+    varying: Any = None,
 ) -> dict[str, np.ndarray]:
     """Predict each row from its group's posterior; the code -1 is a group that was never seen."""
     tail_probability(level)
-    rows = post.check_new_rows(X, None, "X", weights, offset, trials)[0]
+    rows = post.check_new_rows(X, None, "X", weights, offset, trials, varying)[0]
     result = {name: np.full(len(codes), np.nan) for name in PREDICTED}
     result["status"] = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32)
     done = 0

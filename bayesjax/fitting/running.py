@@ -13,6 +13,7 @@ from bayesjax.engine.axes import flat_take, lift, spread
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
+from bayesjax.model.multilevel.bins import Binned, with_levels
 from bayesjax.model.scale_mixture import scale_mixture
 from bayesjax.numerics.arrays import Array, cast, namespace
 from bayesjax.numerics.pytree import replace
@@ -85,7 +86,13 @@ def run_pieces(method: Route, pieces: Iterator[tuple[np.ndarray, Problems]], tot
             with portion(done, len(where), total):
                 post = method.fit(part)
             done += len(where)
-            yield where, post
+            if post.is_multilevel:
+                levels.append((where, post.data.levels))
+            yield where, post.common
 
+    levels: list[tuple[np.ndarray, Any]] = []
     post = assemble(total, fitted())
+    if levels:
+        in_order = len(levels) == 1 and np.array_equal(levels[0][0], np.arange(total))
+        post = with_levels(post, levels[0][1] if in_order else Binned.of(total, levels))
     return post if population is None else _with_population(post, population, terms)

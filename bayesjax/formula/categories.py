@@ -29,7 +29,7 @@ def is_category(factor: Node, columns: Columns) -> bool:
 def require_margins(formula: Formula, coded: list[Node], columns: Columns) -> None:
     """Refuse a true-or-false column wherever 1 and 0 give another model than a category would."""
     truths = [f for f in formula.factors if f.kind == "name" and columns.is_truth(f.value)]
-    for truth, terms in product(truths, (formula.terms, formula.sigma_terms)):
+    for truth, terms in product(truths, formula.term_lists):
         if spanned(terms, [*coded, truth]) != spanned(terms, coded):
             name = truth.value if truth.value.isidentifier() else f"`{truth}`"
             raise InputError(

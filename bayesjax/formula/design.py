@@ -24,6 +24,7 @@ _LEAST_SLICE_ROWS = 2_048
 
 # One factor's part in a column: its values, and for a category the level that gives a 1.
 Part = tuple[np.ndarray, int | None]
+Columns = tuple[np.ndarray, list[str]]  # a matrix, and its columns' names
 
 
 @saved_as("design")
@@ -62,8 +63,10 @@ class Design:
             formula = replace(formula, terms=((), *filter(None, formula.terms)))
         if self.sigma is not None:
             own = parse_formula("sigma ~ " + self.sigma.rpartition("~")[2])
-            if own.offsets or DOT in parse(self.sigma.rpartition("~")[2]).walk():
-                raise InputError("The formula for sigma takes named terms, and no offset or `.`.")
+            if own.varying or own.offsets or DOT in parse(self.sigma.rpartition("~")[2]).walk():
+                raise InputError(
+                    "The formula for sigma takes named terms, and no offset, bar or `.`."
+                )
             formula = replace(formula, sigma_terms=own.terms, ignored=formula.ignored + own.ignored)
         if self.paired:
             pair = parse(self.text).parts[0].parts
@@ -91,16 +94,21 @@ class Design:
             {str(self.formula.responses[0]): pa.array(self.ranks)} if self.ranks else {}
         )
 
-    def matrix(self, evaluator: Evaluator, groups: int) -> tuple[np.ndarray, list[str]]:
-        """The (rows, k) matrix and its columns' names. Incomplete rows hold anything."""
+    def matrix(
+        self, evaluator: Evaluator, groups: int
+    ) -> tuple[np.ndarray, list[str], list[list[Columns]]]:
+        """The (rows, k) matrix and its columns' names, and the same for each factor's bars.
+
+        Incomplete rows hold anything.
+        """
         values = {factor: self._values(factor, evaluator) for factor in self.formula.factors}
         coded = [factor for factor in values if str(factor) in self.levels]
-        mean, sigma = (
+        mean, sigma, *varying = (
             [
                 [self._parts(factor, values[factor], full) for factor, full in block.items()]
                 for block in code_categories(terms, coded)
             ]
-            for terms in (self.formula.terms, self.formula.sigma_terms)
+            for terms in self.formula.term_lists
         )
         mean = mean[self.ranks is not None :]
         blocks, own = mean + sigma, sum(prod(map(len, block)) for block in mean)
@@ -110,9 +118,7 @@ class Design:
         check_terms(width)
         copies = len(self.formula.responses)
         check_memory(evaluator.columns.rows * copies, width, groups * copies)
-        # As in R, the first factor of an interaction varies fastest.
-        columns = [each[::-1] for block in blocks for each in product(*block[::-1])]
-        names = [":".join(name for name, _ in column) or "Intercept" for column in columns]
+        X, names = _matrix(blocks, evaluator.columns.rows)
         names[own:] = [f"sigma_{name}" for name in names[own:]]
         for name in names[:own] if sigma else ():
             if name.startswith("sigma_"):
@@ -120,8 +126,8 @@ class Design:
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"Two terms would be called {quoted(twice)}. Rename the column.")
-        parts = [[part for _, part in column] for column in columns]
-        return _multiply(parts, evaluator.columns.rows), names
+        bars = (_matrix(each, evaluator.columns.rows) for each in varying)
+        return X, names, [[next(bars) for _ in each.parts] for each in self.formula.varying]
 
     def learn_levels(self, factor: Node, values: pa.Array, counts: np.ndarray) -> list[str]:
         """Keep a category's levels, and return any notes about them."""
@@ -148,9 +154,17 @@ class Design:
         return [(f"{factor}[{j + 1}]", (column, None)) for j, column in enumerate(values.T)]
 
 
+def _matrix(blocks: Sequence[Sequence[Sequence[tuple[str, Part]]]], rows: int) -> Columns:
+    check_terms(sum(prod(map(len, block)) for block in blocks))
+    # As in R, the first factor of an interaction varies fastest.
+    columns = [each[::-1] for block in blocks for each in product(*block[::-1])]
+    names = [":".join(name for name, _ in column) or "Intercept" for column in columns]
+    return _multiply([[part for _, part in column] for column in columns], rows), names
+
+
 def _multiply(columns: Sequence[Sequence[Part]], rows: int) -> np.ndarray:
     matrix = np.empty((rows, len(columns)))
-    step = max(_SLICE_VALUES // len(columns), _LEAST_SLICE_ROWS)
+    step = max(_SLICE_VALUES // max(len(columns), 1), _LEAST_SLICE_ROWS)
     with np.errstate(all="ignore"):
         for start in range(0, rows, step):
             here = slice(start, start + step)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bayesjax.reading.errors import InputError, quoted
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+BARS = ("|", "||")
 _BINDING = {"~": 1, **dict.fromkeys(COMPARISONS, 2), "+": 3, "-": 3, "*": 4, "/": 4, ":": 5, "^": 7}
 _SIGN_BINDING = 6
 _MAX_DEPTH = 40
@@ -14,7 +15,7 @@ _LETTER = r"[^\s`'\"()\[\]{},~=!<>+\-*/:^|&%$@#;\\]"
 _TOKEN = re.compile(
     rf"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!{_LETTER}))
     |(?P<name>{_LETTER}+) |`(?P<quoted>[^`]*)` |(?P<text>'[^']*'|"[^"]*")
-    |(?P<sign>\*\*|[=!<>]=|\S))""",
+    |(?P<sign>\*\*|\|\||[=!<>]=|\S))""",
     re.VERBOSE,
 )
 
@@ -25,7 +26,8 @@ class Node:
 
     Attributes:
         kind: "name", "number", "text", "list", "call", "keyword", "group" (brackets), "sign" (a
-            leading + or -), or "chain" (operands with operators of one strength between them).
+            leading + or -), "chain" (operands with operators of one strength between them), or
+            "bar" (terms and a factor in brackets, with | or || between).
         value: the name, the literal, or the sign.
     """
 
@@ -40,6 +42,8 @@ class Node:
         match self.kind:
             case "call" | "group":
                 return f"{self.value}({inner})"
+            case "bar":
+                return f"({self.parts[0]} {self.value} {self.parts[1]})"
             case "list":
                 return f"[{inner}]"
             case "keyword":
@@ -96,8 +100,11 @@ class _Parser:
         cause = f"{quoted(value)} is out of place at character {position + 1}"
         if kind == "end":
             cause = "it ends too soon"
-        elif kind == "|":
-            cause += ". To fit each group apart, name the column as `by`"
+        elif kind in BARS:
+            cause += (
+                ". Put effects that vary in brackets, as in y ~ x + (1 + x | g). To fit each group "
+                "apart, name the column as `by`"
+            )
         else:
             cause += ". Put a name that has spaces or signs in backticks, as in `unit price`"
         return InputError(f"Cannot read {quoted(self.text, 200)}: {cause}.")
@@ -126,9 +133,11 @@ class _Parser:
         if kind in ("+", "-"):
             return Node("sign", value, (self.expression(_SIGN_BINDING),))
         if kind == "(":
-            inner = self.expression()
+            node = Node("group", parts=(self.expression(),))
+            if self.peek() in BARS:
+                node = Node("bar", self.take(), (*node.parts, self.expression()))
             self.expect(")")
-            return Node("group", parts=(inner,))
+            return node
         if kind == "[":
             return Node("list", parts=self.arguments("]"))
         if kind == "name" and self.peek() == "(":

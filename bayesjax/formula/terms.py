@@ -15,6 +15,18 @@ _ONE, _ZERO = Node("number", "1"), Node("number", "0")
 
 
 @dataclass(frozen=True)
+class Bars:
+    """All that varies by one factor: each bar's terms, and whether they are correlated."""
+
+    columns: tuple[str, ...]  # whose values together name a level
+    parts: tuple[tuple[tuple[Term, ...], bool], ...]
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.columns)
+
+
+@dataclass(frozen=True)
 class Formula:
     """
     Attributes:
@@ -32,12 +44,23 @@ class Formula:
     ignored: tuple[str, ...] = ()
     trials: Node | None = None
     sigma_terms: tuple[Term, ...] = ()
+    varying: tuple[Bars, ...] = ()
+
+    @property
+    def term_lists(self) -> list[tuple[Term, ...]]:
+        return [
+            self.terms,
+            self.sigma_terms,
+            *(own for bars in self.varying for own, _ in bars.parts),
+        ]
 
     @property
     def factors(self) -> list[Node]:
-        return list(
-            dict.fromkeys(factor for term in self.terms + self.sigma_terms for factor in term)
-        )
+        return list(dict.fromkeys(f for terms in self.term_lists for term in terms for f in term))
+
+    @property
+    def level_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for bars in self.varying for name in bars.columns))
 
 
 @dataclass(frozen=True)
@@ -64,10 +87,42 @@ def parse_formula(text: str, others: Sequence[str] = ()) -> Formula:
     offsets = [term for term in terms if any(map(_is_offset, term))]
     if any(len(term) != 1 or len(term[0].parts) != 1 for term in offsets):
         raise InputError("offset(...) takes one argument and cannot be part of an interaction.")
-    terms = sorted((term for term in terms if term not in offsets), key=len)
+    bars = [term for term in terms if len(term) == 1 and term[0].kind == "bar"]
+    terms = sorted((term for term in terms if term not in offsets and term not in bars), key=len)
+    inner = [
+        left,
+        *(factor for term in terms + offsets for factor in term),
+        *(p for (bar,) in bars for p in bar.parts),
+    ]
+    for misplaced in (part for node in inner for part in node.walk() if part.kind == "bar"):
+        raise InputError(f"Add {misplaced} as a term by itself, as in y ~ x + {misplaced}.")
+    varying = _varying([bar for (bar,) in bars], scope)
     responses = (left,) if several is None else several
     added = tuple(term[0].parts[0] for term in offsets)
-    return Formula(responses, several is not None, tuple(terms), added, tuple(scope.ignored))
+    return Formula(
+        responses, several is not None, tuple(terms), added, tuple(scope.ignored), varying=varying
+    )
+
+
+def _varying(bars: Sequence[Node], scope: _Scope) -> tuple[Bars, ...]:
+    """Bars that name the same factor are joined, and `a/b` is the two factors `a` and `a:b`."""
+    found: dict[frozenset[str], Bars] = {}
+    for bar in bars:
+        if DOT in bar.walk():
+            raise InputError(f"In {bar}, name the columns in place of `.`.")
+        terms = tuple(sorted(_add([()], bar.parts[0], scope), key=len))
+        if not terms or any(map(_is_offset, sum(terms, ()))):
+            raise InputError(
+                f"{bar} needs terms to vary, and takes no offset; (1 | g) is an intercept."
+            )
+        for factor in _add([], bar.parts[1], scope) or [()]:
+            names = [f.parts[0] if f.value == "C" and len(f.parts) == 1 else f for f in factor]
+            if not names or any(name.kind != "name" for name in names):
+                raise InputError(f"In {bar}, write columns after the bar, such as g, a:b or a/b.")
+            columns = tuple(name.value for name in names)
+            old = found.get(frozenset(columns), Bars(columns, ()))
+            found[frozenset(columns)] = Bars(old.columns, (*old.parts, (terms, bar.value == "|")))
+    return tuple(found.values())
 
 
 def _responses(left: Node, others: Sequence[str]) -> tuple[Node, ...] | None:
@@ -146,7 +201,7 @@ def _expand(node: Node, scope: _Scope) -> list[Term]:
         return [()]
     if node == DOT:
         return [(Node("name", name),) for name in scope.others]
-    if node.kind in ("name", "call"):
+    if node.kind in ("name", "call", "bar"):
         return [(node,)]
     if node.kind == "group":
         return _add([], node.parts[0], replace(scope, in_brackets=True))

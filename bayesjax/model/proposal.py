@@ -83,7 +83,8 @@ def around_mode(start: Start, target: Target) -> Proposal:
     """From the gradients on each side of the origin, if that is the only mode."""
     trusted = start.at_mode & ~start.several_modes
     steps = PROBE * jnp.eye(target.size, dtype=target.dtype)
-    both = jax.vmap(jax.grad(target.log_density))(jnp.concatenate([steps, -steps]))
+    if (both := start.probes) is None:
+        both = jax.vmap(jax.grad(target.log_density))(jnp.concatenate([steps, -steps]))
     up, down = jnp.split(jnp.where(trusted & jnp.isfinite(both).all(), both, 0), 2)
     curvature = jnp.diagonal(down - up) / (2 * PROBE)
     sd = jnp.where(curvature > 0, jnp.maximum(curvature, 1 / 4), 1) ** -0.5

@@ -85,3 +85,9 @@ def density_of(prior: Prior, data: Observed, family: Family) -> tuple[Density, b
         raise ValueError(f"neither the {family.name} family nor the prior has a prior for {name!r}")
     by_default = bool(names) and names[0] not in density.blocks
     return replace(density, blocks={name: given[name] for name in names}), by_default
+
+
+def predictor_unit(data: Observed, family: Family) -> Array:
+    """The unit of eta under `Weak`."""
+    moments = _scales(data, family)[1]
+    return jnp.asarray(family.typical(moments)["eta"][1], moments.sd.dtype)

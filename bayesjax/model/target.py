@@ -1,6 +1,7 @@
 """A log density in coordinates that can be moved: all that an approximate route needs to know."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -89,6 +90,21 @@ class Target:
         return True
 
     @property
+    def is_transported(self) -> bool:
+        """Whether the reports are free of bounds, and yet no map that a result could keep."""
+        return False
+
+    @property
+    def integrates(self) -> bool:
+        """Whether the log density is an estimate that only weights can check; see `expanded`."""
+        return False
+
+    @property
+    def tail_df(self) -> Array:
+        """Of a Student t with tails as heavy as any coefficient's, if the target knows."""
+        return None
+
+    @property
     def is_log_concave(self) -> bool:
         """Whether that is known, so that no mass can lie beyond a valley or down a funnel."""
         return False
@@ -114,15 +130,39 @@ class Target:
         """At each column of `z`."""
         return jax.vmap(self.log_density, 1)(z)
 
+    def in_blocks(self, fn: Callable[[Array], Any], z: Array, copies: int = 1) -> Any:
+        """`fn` of the columns of `z`, so many at a time that the memory is bounded."""
+        count, block = z.shape[1], power_of_two_within(POINT_VALUES // (copies * self.width))
+        if block >= count:
+            return fn(z)
+        blocks = jnp.pad(z, ((0, 0), (0, -count % block))).reshape(len(z), -1, block)
+        found = jax.lax.map(fn, blocks.swapaxes(0, 1))
+        return jax.tree.map(
+            lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :count], found
+        )
+
     def at_points(self, z: Array) -> Array:
-        """`log_densities` in blocks that bound the memory, with -inf where there is none."""
-        block = math.gcd(z.shape[1], power_of_two_within(POINT_VALUES // self.width))
-        if block == z.shape[1]:
-            values = self.log_densities(z)
-        else:
-            blocks = z.reshape(len(z), -1, block).swapaxes(0, 1)
-            values = jax.lax.map(self.log_densities, blocks).ravel()
+        """`log_densities` in blocks, with -inf where there is none."""
+        values = self.in_blocks(self.log_densities, z)
         return jnp.where(values < jnp.inf, values, -jnp.inf)
+
+    def weighed(self, z: Array, single: bool) -> tuple[Array, Array]:
+        """`log_densities`, in float32 if `single`, and `reports`."""
+        own = self.in_single() if single else self
+        return own.in_blocks(own.log_densities, z.astype(own.dtype)), self.reports(
+            z.astype(self.dtype)
+        )
+
+    def strays(self) -> Array:
+        """For a whitened target: whether its own integrals are too coarse."""
+        return jnp.array(False)
+
+    def finer(self) -> Self:
+        return self
+
+    def expanded(self) -> Self:
+        """With more parameters in place of the integrals, for the routes that follow gradients."""
+        return self
 
     def in_single(self) -> Self:
         """In float32, without the frame, which alone needs more digits."""
@@ -186,6 +226,7 @@ class Start:
     summary: Any  # what the result needs to know about the problem, whatever the route
     single: Array = None  # whether float32 is precise enough for the log density
     rivals: Rivals | None = None  # None if the posterior can have one mode only
+    probes: Array = None  # the gradients that `around_mode` needs, if a search has them
 
     @property
     def several_modes(self) -> Array:

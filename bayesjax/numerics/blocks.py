@@ -26,12 +26,20 @@ def _log_logistic(u: Array) -> Array:
     return jnp.sum(jax.nn.log_sigmoid(u) + jax.nn.log_sigmoid(-u))
 
 
+def _arctanh(x: Array) -> Array:
+    limit = 1 - jnp.finfo(x.dtype).eps
+    return jnp.arctanh(jnp.clip(x, -limit, limit))
+
+
 # For each constraint: the map from the real numbers, its inverse, and the log of its Jacobian.
 MAPS: dict[str, tuple[Callable[[Array], Array], ...]] = {
     "real": (lambda u: u, lambda x: x, lambda u: 0),
     "positive": (jnp.exp, jnp.log, jnp.sum),
     "unit": (jax.nn.sigmoid, jax.scipy.special.logit, _log_logistic),
     "ordered": (_ordered, _gaps, lambda u: u[1:].sum()),
+    # Those of varying effects. A spread may be zero, so its root is nearer Normal than its log.
+    "spread": (jnp.square, jnp.sqrt, lambda u: jnp.log(2 * jnp.abs(u)).sum()),
+    "correlation": (jnp.tanh, _arctanh, lambda u: jnp.log1p(-(jnp.tanh(u) ** 2)).sum()),
 }
 
 
@@ -60,6 +68,8 @@ class Block:
     @property
     def terms(self) -> list[str]:
         labels = self.labels or range(1, self.size + 1)
+        if self.constraint in ("spread", "correlation"):
+            return [f"{self.name}({label})" for label in labels]
         return [f"({self.name})[{label}]" for label in labels] if self.shape else [f"({self.name})"]
 
 

@@ -24,6 +24,12 @@ def normal_points(count: int, size: int) -> np.ndarray:
 
 
 @cache
+def shuffled_points(count: int, size: int) -> np.ndarray:
+    """`normal_points` in a random order, to pair with other draws."""
+    return np.random.default_rng(0).permutation(normal_points(count, size))
+
+
+@cache
 def even_cloud(count: int, size: int) -> np.ndarray:
     """Points that are near Normal along every direction, by the sliced Wasserstein distance.
 

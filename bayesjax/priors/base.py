@@ -31,6 +31,7 @@ class Prior(Plugin, make=struct):
     knows_noise: ClassVar[bool] = False
     learns: ClassVar[bool] = False  # whether it asks for a prior to be learnt from the batch
     is_population: ClassVar[bool] = False  # whether it was so learnt
+    is_multilevel: ClassVar[bool] = False
 
     def density(self, scales: Scales) -> Density:
         """For one problem."""
@@ -65,6 +66,10 @@ class Prior(Plugin, make=struct):
     def is_curved(self, k: int) -> bool:
         """Whether its density has a `bend`."""
         return bool(self.blocks(k))
+
+    def bounded(self) -> tuple[int, ...]:
+        """Once it is bound: the coefficients that have bounds."""
+        return ()
 
     def check(self, family: Any) -> None:
         """Raise if it does not go with the family."""

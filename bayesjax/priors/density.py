@@ -36,7 +36,7 @@ def block_log_density(d: Any, block: Block, u: Vector) -> Scalar:
     return jax.vmap(lambda x: log_prob(d, x))(forward(u)).sum() + log_jacobian(u) + orders
 
 
-def _normal_shape(d: Any) -> tuple[Array, Array]:
+def normal_shape(d: Any) -> tuple[Array, Array]:
     if hasattr(d, "loc") and hasattr(d, "scale") and d.support is dist.constraints.real:
         return scalar(d.loc), 1 / scalar(d.scale)
     # Any distribution can be drawn from, though it may have no moments.
@@ -152,7 +152,7 @@ class Density:
         """
         loc = tightness = jnp.zeros_like(self.centre)
         for d, columns in self.kinds:
-            centre, inverse = jax.vmap(_normal_shape)(d)
+            centre, inverse = jax.vmap(normal_shape)(d)
             loc = loc.at[columns].set(centre.astype(loc.dtype))
             tightness = tightness.at[columns].set(inverse.astype(loc.dtype))
         sound = jnp.isfinite(loc + tightness) & ((tightness > 0) | self.flat)

@@ -22,7 +22,7 @@ def _unwrapped(d: Any) -> Any:
     return d
 
 
-def _plain(d: Any, name: str) -> Any:
+def univariate(d: Any, name: str) -> Any:
     """Check a scalar distribution, and return it with array leaves and without wrappers."""
     if d is None:
         return None
@@ -70,15 +70,15 @@ class Independent(Prior):
 
     def __init__(self, coef: Any, sigma: Any = None, dispersion: Any = None, **blocks: Any) -> None:
         if isinstance(coef, Mapping):
-            coef = {term: _plain(d, f"coef[{term!r}]") for term, d in coef.items()}
+            coef = {term: univariate(d, f"coef[{term!r}]") for term, d in coef.items()}
         elif isinstance(coef, Sequence):
-            coef = [_plain(d, f"coef[{j}]") for j, d in enumerate(coef)]
+            coef = [univariate(d, f"coef[{j}]") for j, d in enumerate(coef)]
         elif isinstance(_unwrapped(coef), dist.MultivariateNormal):
             coef = JointNormal.of(_unwrapped(coef))
         else:
-            coef = _plain(coef, "coef")
+            coef = univariate(coef, "coef")
         given = blocks | {"sigma": sigma, "dispersion": dispersion}
-        others = {name: _plain(d, name) for name, d in given.items() if d is not None}
+        others = {name: univariate(d, name) for name, d in given.items() if d is not None}
         self.__dict__.update(self._joined(filled_out(self._parts(coef, others))), columns=None)
 
     @staticmethod
@@ -121,7 +121,16 @@ class Independent(Prior):
     def is_curved(self, k: int) -> bool:
         return any(map(is_bounded, self._each))
 
+    def bounded(self) -> tuple[int, ...]:
+        kinds = zip(self._each, self.columns or (), strict=False)
+        return tuple(sorted(j for d, columns in kinds if is_bounded(d) for j in columns))
+
     def check(self, family: Any) -> None:
+        if self.others.keys() & {"sd", "cor"} - {block.name for block in family.blocks}:
+            raise ValueError(
+                "varying effects take their priors from bj.Multilevel(common, sd=..., cor=...), "
+                "where common is the prior for the rest"
+            )
         for name in self.others.keys() - {block.name for block in family.blocks}:
             raise ValueError(f"the prior has a {name}, but the {family.name} family does not")
 

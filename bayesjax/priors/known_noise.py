@@ -52,6 +52,9 @@ class KnownNoise(ConjugatePrior, listed=False):
     def is_curved(self, k: int) -> bool:
         return self.coef.is_curved(k)
 
+    def bounded(self) -> tuple[int, ...]:
+        return self.coef.bounded()
+
     def check(self, family: Any) -> None:
         super().check(family)
         self.coef.check(family)
@@ -68,13 +71,13 @@ class KnownNoise(ConjugatePrior, listed=False):
         coef, sigma = lift(coef, own, batch), lift(self.sigma, self.sigma.shape, batch)
         return replace(self, coef=coef, sigma=sigma, is_proper=coef.covers(k)), batch
 
-    def _checked_sigma(self) -> tuple[Array, Array]:
+    def checked_sigma(self) -> tuple[Array, Array]:
         """sigma, or 1 in its place, and whether it is valid."""
         valid = jnp.isfinite(self.sigma) & (self.sigma > 0)
         return jnp.where(valid, self.sigma, 1), valid
 
     def rows(self, factor: Factor) -> PriorRows:
-        (sigma, valid), (_, k) = self._checked_sigma(), factor.x.shape
+        (sigma, valid), (_, k) = self.checked_sigma(), factor.x.shape
         zeros = jnp.zeros(k, factor.x.dtype)
         density = self.density(Scales(jnp.diag(zeros + 1), zeros, 0, 0, zeros > 0, factor.n))
         P, p, log_det = density.rows()
@@ -83,7 +86,7 @@ class KnownNoise(ConjugatePrior, listed=False):
 
     def standardised(self, factor: Factor) -> Factor:
         """The same likelihood, for noise of sd 1."""
-        sigma, valid = self._checked_sigma()
+        sigma, valid = self.checked_sigma()
         log_weight = factor.log_weight - 2 * factor.count * jnp.log(sigma)
         x, y = factor.x / sigma, factor.y / sigma
         return replace(factor, x=x, y=y, log_weight=log_weight, valid=factor.valid & valid)

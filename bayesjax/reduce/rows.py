@@ -9,10 +9,13 @@ import numpy as np
 from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.numerics.arrays import Array, Shape, as_numbers, is_traced, namespace
 from bayesjax.numerics.pytree import struct
+from bayesjax.reduce.varying import varying_rows
+from bayesjax.storage.schema import saved_as
 
-OPTIONAL = ("weights", "offset", "trials")
+OPTIONAL = ("weights", "offset", "trials", "varying")
 
 
+@saved_as("rows")
 @struct
 class Rows:
     """`X` is `(..., n, k)`, and the others are `(..., n)` or None."""
@@ -22,6 +25,7 @@ class Rows:
     weights: Array = None
     offset: Array = None
     trials: Array = None
+    varying: Any = None  # `VaryingRows`
 
     @property
     def k(self) -> int:
@@ -37,7 +41,10 @@ class Rows:
 
     def used(self) -> Array:
         """Which NumPy rows a fit counts."""
-        used = np.isfinite(sum([self.y, *self.extras.values(), self.X.sum(-1)]))
+        columns = jax.tree.leaves((self.y, self.weights, self.offset, self.trials))
+        used = np.isfinite(sum([*columns, self.X.sum(-1)]))
+        if self.varying is not None:
+            used = used & np.isfinite(self.varying.Z.sum(-1)) & (self.varying.index >= 0).all(-1)
         for column in (self.weights, self.trials):
             used = used if column is None else used & (column != 0)
         return used
@@ -63,10 +70,13 @@ class Rows:
             column(self.weights, 1),
             column(self.offset, 0),
             column(self.trials, 1),
+            jax.tree.map(lambda a: a.astype(dtype), self.varying),
         )
 
 
-def check_rows(X: Any, y: Any, name: str = "X", **optional: Any) -> tuple[Rows, Shape]:
+def check_rows(
+    X: Any, y: Any, name: str = "X", varying: Any = None, **optional: Any
+) -> tuple[Rows, Shape]:
     """Check shapes and give every array the same number of batch axes. `y` may be None."""
     X = as_numbers(X, name)
     if X.ndim < 2 or X.shape[-1] == 0:
@@ -87,9 +97,13 @@ def check_rows(X: Any, y: Any, name: str = "X", **optional: Any) -> tuple[Rows, 
                 f"{label} must have shape (..., {n}) to match {name} {X.shape}, not {array.shape}"
             )
         columns[label] = array
-    batch = broadcast_batches({name: X.shape[:-2]} | {c: a.shape[:-1] for c, a in columns.items()})
+    shapes = {name: X.shape[:-2]} | {c: a.shape[:-1] for c, a in columns.items()}
+    if (varying := varying_rows(varying, n, fitting=False)) is not None:
+        shapes |= {"Z": varying.Z.shape[:-2], "index": varying.index.shape[:-2]}
+    batch = broadcast_batches(shapes)
     columns = {label: lift(array, array.shape[:-1], batch) for label, array in columns.items()}
-    return Rows(lift(X, X.shape[:-2], batch), columns.pop("y", None), **columns), batch
+    X, varying = jax.tree.map(lambda a: lift(a, a.shape[:-2], batch), (X, varying))
+    return Rows(X, columns.pop("y", None), varying=varying, **columns), batch
 
 
 def usable(columns: list[Array], weights: Array) -> tuple[Array, Array]:
@@ -108,10 +122,12 @@ def screen(rows: Rows) -> tuple[Rows, Array, Array]:
     Takes one problem's filled rows. Returns them with which are used, and whether the problem is
     valid: it has no infinite value or negative weight in a row that is not left out.
     """
-    sound, broken = usable([rows.X, rows.y, rows.offset, rows.trials], rows.weights)
+    columns = [rows.X, rows.y, rows.offset, rows.trials, *jax.tree.leaves(rows.varying)]
+    sound, broken = usable(columns, rows.weights)
     blanked = Rows(
         jnp.where(sound[:, None], rows.X, 0),
         *(jnp.where(sound, c, 0) for c in (rows.y, rows.weights, rows.offset, rows.trials)),
+        varying=jax.tree.map(lambda a: jnp.where(sound[:, None], a, 0), rows.varying),
     )
     return blanked, sound, ~broken.any()
 

@@ -13,7 +13,7 @@ from bayesjax.engine.axes import broadcast_batches, flat_take, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report, reporting
 from bayesjax.fitting.arrays import fit
-from bayesjax.fitting.choices import choose
+from bayesjax.fitting.choices import bound, choose
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.stores import GroupedRows
 from bayesjax.formula.evaluate import Functions
@@ -123,7 +123,7 @@ def compare_table(
     family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
     family, total = spec.settle(family, rows.grouped(), rows.terms), len(rows.groups)
     chosen = _sample(total, max_problems, key)
-    prior, own = prior.bind(len(rows.terms), rows.terms)
+    prior, own = bound(prior, rows.grouped().rows, len(rows.terms), rows.terms)
     if own not in ((), (1,), (total,)):
         raise ValueError(f"the prior has batch shape {own}, but there are {total} groups")
     prior = flat_take(lift(prior, own, (total,)), (total,), chosen)

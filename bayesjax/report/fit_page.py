@@ -107,16 +107,24 @@ def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> 
     if table.num_rows > MAX_TABLE_ROWS:
         text.append(f"These are the first {MAX_TABLE_ROWS} of {table.num_rows} terms.")
     figures: list[str] = []
+    draws: list[Callable[[Any], object]]
     if data is not None and not whole.table.spec.design.formula.many:
         case = one_case(whole.table, data, None, None, reading)
         lines = numeric_predictors(case)[:MAX_LINES]
-        draws: list[Callable[[Any], object]] = [
+        draws = [
             *(lambda ax, x=x: draw_line(case, ax, x, level) for x in lines),  # type: ignore[misc]
             lambda ax: draw_check(case, ax),
             lambda ax: update.draw_update(case, ax, whole.parameter(None)),
         ]
         figures, reasons = _figures(draws, 4)
         text += reasons
+    if post.is_multilevel:
+        each = [(own.name, term) for own in post.own_prior.groupings for term in own.terms]
+        draws = [
+            lambda ax, own=own: groups.plot_effects(whole.table, *own, level=level, ax=ax)  # type: ignore[misc]
+            for own in each[:MAX_FORESTS]
+        ]
+        figures = _figures(draws, groups.forest_height(groups.MAX_LABELS // 2))[0] + figures
     if "rhat" in post.method.columns and post.form.num_draws:
         count = min(len(whole.parameters), trace.MAX_TERMS)
 

@@ -6,19 +6,47 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import logsumexp, ndtri
 
+from bayesjax.engine.keys import Seed
 from bayesjax.families.base import Family, as_count
+from bayesjax.model.multilevel.levels import natural_roots
+from bayesjax.numerics import stacks
 from bayesjax.numerics.arrays import Array, Scalar
 from bayesjax.numerics.blocks import MAPS, Values
+from bayesjax.numerics.points import shuffled_points
 from bayesjax.numerics.special import invert
 from bayesjax.reduce.rows import Rows
+from bayesjax.reduce.varying import Grouping, Groupings, VaryingRows, term_places
+
+
+def effects_name(grouping: Grouping) -> str:
+    return f"{grouping.name}_effects"
+
+
+def _varying_part(groupings: Groupings, draws: Any, row: VaryingRows) -> Array:
+    """A level that was not fitted comes from the population, by noise that its number chooses."""
+    count, total = len(draws.coef), jnp.zeros_like(draws.coef[:, 0])
+    noise = jnp.asarray(shuffled_points(count, len(row.Z))[::-1], total.dtype)
+    each = zip(
+        groupings, term_places(groupings), natural_roots(draws, groupings), row.index, strict=True
+    )
+    for grouping, part, root, index in each:
+        effects, level = draws[effects_name(grouping)], index.astype(np.int32)
+        turn = Seed(jnp.zeros(2, np.uint32)).fold(level, part.start).words[0] % count
+        new = stacks.times(root, jnp.roll(noise[:, part], turn.astype(np.int32), axis=0).T).T
+        fitted = (level >= 0) & (level < effects.shape[1])
+        total += jnp.where(fitted, effects[:, level], new) @ row.Z[part]
+    return total
 
 
 def at_draws(post: Any, draws: Values, row: Rows) -> Values:
     """What the family needs for one filled row, along the draws."""
     family, ones = post.family, jnp.ones_like(draws.coef[:, 0])
     etas = [draws.coef @ (row.X * mask) for mask in family.masks(post.k)]
+    if row.varying is not None:
+        etas[0] += _varying_part(post.own_prior.groupings, draws, row.varying)
     at = Values(zip(family.predictors, [etas[0] + row.offset, *etas[1:]], strict=True))
     return at | {block.name: draws[block.name] for block in family.blocks} | of_row(post, row, ones)
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from bayesjax.engine.machine import require_memory
 from bayesjax.engine.mapping import map_problems
+from bayesjax.model.multilevel.bins import by_bin, has_one_shape
 from bayesjax.numerics.blocks import Draws
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
 from bayesjax.reduce.rows import Rows
 from bayesjax.results.batch import Count
-from bayesjax.results.components import at_draws, log_likelihoods
+from bayesjax.results.components import at_draws, effects_name, log_likelihoods
+from bayesjax.results.effects import chains_with_effects
 from bayesjax.results.samples import NO_DRAWS
 
 # Independent draws are dealt into this many chains, so that ArviZ's R-hat has some to compare.
@@ -24,12 +26,18 @@ _TOO_LARGE = "export some of the problems, or fewer draws"
 
 
 def to_arviz(
-    post: Any, axes: dict[str, Any], terms: Any, num_draws: int, key: Any, observed: Any
+    post: Any,
+    axes: dict[str, Any],
+    terms: Any,
+    num_draws: int,
+    key: Any,
+    observed: Any,
+    levels: Any = None,
 ) -> Any:
     """An `InferenceData` under ArviZ 0.x, and otherwise the `xarray.DataTree` of ArviZ 1.x.
 
     `post` is flattened, and `axes` has the coordinates of the batch. `observed` is None, or flat
-    rows with each one's problem and number.
+    rows with each one's problem and number. `levels` has the names of each factor's.
     """
     draws, shape = _chains(post, num_draws, key), tuple(map(len, axes.values()))
 
@@ -44,6 +52,15 @@ def to_arviz(
         )
         coords |= {own[0]: list(labels)} if labels else {}
         posterior[block.name] = ((*_SAMPLE, *axes, *own), unflat(draws[block.name]))
+    for grouping in post.own_prior.groupings if post.is_multilevel else ():
+        name, own = (
+            effects_name(grouping),
+            [f"{grouping.name}_{axis}" for axis in ("level", "term")],
+        )
+        coords |= {own[1]: list(grouping.terms)} | (
+            {own[0]: levels[grouping.name]} if levels else {}
+        )
+        posterior[name] = ((*_SAMPLE, *axes, *own), unflat(draws[name]))
     status = np.array([status.label for status in Status])[post.status].reshape(shape)
     groups: dict[str, Any] = {
         "posterior": (posterior, coords),
@@ -66,9 +83,16 @@ def _chains(post: Any, num_draws: int, key: Any) -> Draws:
     """`(problem, chain, draw, *block)`."""
     if post.form.num_draws == 0:
         raise ValueError(NO_DRAWS)
+    if not has_one_shape(post):
+        raise ValueError(
+            "these groups' levels differ; export one, by fit[key].posterior.to_arviz()"
+        )
+    size = post.size
+    if post.is_multilevel:
+        size += sum(next(by_bin(post[:1], (1,)))[1].data.levels.structure.effects)
     if post.form.num_draws:
-        require_memory(16 * len(post) * post.form.num_draws * post.size, "these draws", _TOO_LARGE)
-        return post.draws
+        require_memory(16 * len(post) * post.form.num_draws * size, "these draws", _TOO_LARGE)
+        return post._map(chains_with_effects, post.draws) if post.is_multilevel else post.draws
     total = CHAINS * Count(num_draws).value
     require_memory(16 * len(post) * total * post.size, "these draws", _TOO_LARGE)
     found = post.sample(key, total)

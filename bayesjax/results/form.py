@@ -8,7 +8,7 @@ from bayesjax.engine.keys import Seed
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, Draws, Values
 from bayesjax.numerics.least_squares import Solution
-from bayesjax.numerics.pytree import settings
+from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.reduce.rows import Rows, screen
 from bayesjax.results.marginals import Marginal
@@ -75,7 +75,7 @@ class View:
         rows = family.rounded(rows)
         sound &= (rows.trials >= 0) & (rows.trials == jnp.round(rows.trials))
         weights = jnp.where(sound & family.precisions, rows.weights, 1)
-        rows = Rows(rows.X, rows.y, weights, rows.offset, jnp.where(sound, rows.trials, 1))
+        rows = replace(rows, weights=weights, trials=jnp.where(sound, rows.trials, 1))
         # A row that the data do determine is sound even if some coefficient is not.
         mended = (post.status == Status.NOT_IDENTIFIED) & ~self.identified.all()
         known = self.identifies(rows.X)

@@ -22,8 +22,8 @@ ENDS = (2, len(SCORES) - 3)  # the knots of the 95% interval
 
 
 def is_logged(block: Block) -> bool:
-    """Whether the block's knots and checks are of its logarithm."""
-    return block.constraint == "positive"
+    """Whether the block's knots are of its logarithm."""
+    return block.constraint in ("positive", "spread")
 
 
 def tabulated(x: Float[Array, "p n"], weights: Float[Array, "n"]) -> Float[Array, "p knots"]:

@@ -50,7 +50,7 @@ class _MomentsOnly(Summarised):
 
 def by_weights(post: Any, given: Rows) -> LeaveOneOut:
     """By Pareto-smoothed importance sampling, where a draw's weight is 1 / the row's likelihood."""
-    view, family = post.form.view(post), post.family
+    view, family = post.view(), post.family
     rows, status, known = view.screened(given)
     used = (status != Status.MISSING_INPUT) & (rows.trials > 0)
     known &= used & view.has_spread

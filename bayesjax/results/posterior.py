@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesjax.engine.axes import flat_take, lift, spread, take
+from bayesjax.engine.axes import broadcast_batches, flat_take, lift, spread, take
 from bayesjax.engine.keys import Seed, seeds
+from bayesjax.engine.ragged import assemble
+from bayesjax.model.multilevel.bins import Binned, by_bin, has_one_shape, with_levels
 from bayesjax.numerics.arrays import (
     Array,
     Shape,
@@ -26,7 +28,9 @@ from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.rows import OPTIONAL, Rows, check_rows
 from bayesjax.results import export
 from bayesjax.results.batch import Batch, Count
+from bayesjax.results.effects import MultilevelView, Which, effect_marginals, effects_work
 from bayesjax.results.empirical import require_draws
+from bayesjax.results.form import View
 from bayesjax.results.leave_one_out import LeaveOneOut, by_weights, in_closed_form
 from bayesjax.results.marginals import Joint, Marginal, Single
 from bayesjax.results.prediction import Prediction, predicted
@@ -71,6 +75,48 @@ class Posterior(Batch):
         if self.family is None:
             raise ValueError("this needs a regression; a NumPyro model has its sites and draws")
         return self
+
+    @property
+    def is_multilevel(self) -> bool:
+        return self.own_prior is not None and self.own_prior.is_multilevel
+
+    def view(self, joint: bool = False) -> View:
+        """Of one problem, with any varying effects. Unless `joint`, it is for one row at a time."""
+        varies = self.is_multilevel and self.data.levels is not None
+        return MultilevelView(self, joint) if varies else self.form.view(self)
+
+    @property
+    def common(self) -> Self:
+        """Without what only its varying effects need."""
+        return with_levels(self, None) if self.is_multilevel else self
+
+    def _map(
+        self, fn: Callable[..., Any], *args: Any, batch: Shape | None = None, work: int = 0
+    ) -> Any:
+        levels = self.data.levels if self.is_multilevel else None
+        if not isinstance(levels, Binned):
+            return super()._map(
+                fn, *args, batch=batch, work=work + (effects_work(self) if levels else 0)
+            )
+        own = self.shape if batch is None else batch
+        both = broadcast_batches({"the posterior": self.shape, "the new input": own})
+        args, parts = lift(args, own, both), list(by_bin(lift(self, self.shape, both), both))
+        found = ((at, part._map(fn, *flat_take(args, both, at), work=work)) for at, part in parts)
+        return jax.tree.map(
+            lambda a: a.reshape(both + a.shape[1:]), assemble(math.prod(both), found)
+        )
+
+    def effects(self, factor: int | str = 0) -> Marginal:
+        """Each level's deviations, `(..., levels, q)`, for a factor by its place or name."""
+        if not self.is_multilevel:
+            raise ValueError("this model has no varying effects")
+        names = [grouping.name for grouping in self.own_prior.groupings]
+        if factor not in (*names, *range(len(names))):
+            raise ValueError(f"there is no factor {factor!r}; the effects vary by {names}")
+        if not has_one_shape(self):
+            raise ValueError("these groups' levels differ; use fit.effects, or fit[key].posterior")
+        which = Which(names.index(factor) if isinstance(factor, str) else int(factor))
+        return self._map(effect_marginals, which)
 
     def _block(self, name: str) -> Marginal | None:
         return next((self.form.block(self, b) for b in self.layout if b.name == name), None)
@@ -144,9 +190,12 @@ class Posterior(Batch):
         return self.form.log_evidence(self)
 
     def sample(self, key: Any, num_draws: int) -> Draws:
-        """Joint draws, `(..., num_draws, *block)`. Those without an answer are NaN."""
-        count = Count(num_draws)
-        return self._map(_sample, seeds(key, self.shape), count, work=num_draws * self.size)
+        """Joint draws, `(..., num_draws, *block)`. Those without an answer are NaN.
+
+        A factor `g` adds `g_effects`, unless the groups of a table have unlike numbers of levels.
+        """
+        count, source = Count(num_draws), self if has_one_shape(self) else self.common
+        return source._map(_sample, seeds(key, self.shape), count, work=num_draws * self.size)
 
     def linear(self, A: Any) -> Joint | Single:
         """Marginals of `A @ coef`: `(..., m)` if `A` is `(..., m, k)`, and `(...)` if `(k,)`."""
@@ -156,17 +205,23 @@ class Posterior(Batch):
         if A.ndim == 1:
             return Single(self.linear(A[None]))
         own = A.shape[:-2]
-        found = self._map(_combine, A, batch=own, work=self.form.work(self, A.shape[-2]))
+        found = self.common._map(_combine, A, batch=own, work=self.form.work(self, A.shape[-2]))
         return Joint(
             found.bound(*self._beside(Rows(A, None), own, found.mean)),
             Partial(_covariances, self, A),
         )
 
     def predict(
-        self, X_new: Any, *, weights: Any = None, offset: Any = None, trials: Any = None
+        self,
+        X_new: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        varying: Any = None,
     ) -> Prediction:
         """The distribution of a new response at each row of `X_new`, `(..., m, k)`."""
-        rows, own = self.check_new_rows(X_new, None, "X_new", weights, offset, trials)
+        rows, own = self.check_new_rows(X_new, None, "X_new", weights, offset, trials, varying)
         found = self._map(predicted, rows, batch=own, work=self.form.work(self, rows.X.shape[-2]))
         source, rows = self._beside(rows, own, found.mean)
         return replace(found, source=source, rows=rows)
@@ -176,14 +231,21 @@ class Posterior(Batch):
         return spread((lift(self, self.shape, both), lift(rows, own, both)), both, namespace(like))
 
     def loo(
-        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, trials: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        varying: Any = None,
     ) -> LeaveOneOut:
         """Predict each of the fitted rows from the others, without refitting.
 
         It is exact for a closed form, and otherwise by Pareto-smoothed importance sampling. A prior
         that is made from the rows is held as it is for all of them.
         """
-        rows, batch = self.check_fitted_rows(X, y, weights, offset, trials)
+        rows, batch = self.check_fitted_rows(X, y, weights, offset, trials, varying)
         n = rows.X.shape[-2]
         if self.method.is_exact and self.own_prior.is_conjugate:
             return self._map(in_closed_form, rows, batch=batch, work=6 * n)
@@ -207,6 +269,8 @@ class Posterior(Batch):
         `discount`, from 0 to 1, raises the earlier rows' likelihood to that power. The prior keeps
         its full weight.
         """
+        if self.is_multilevel:
+            raise ValueError("a multilevel fit cannot take more rows; fit all the rows again")
         rows, batch = self.check_new_rows(X, y, "X", weights, offset, trials)
         discount, dtype = _checked_discount(discount), self.dtype
         if has_jax(self, rows, discount):
@@ -226,10 +290,19 @@ class Posterior(Batch):
         return post
 
     def retry(
-        self, X: Any, y: Any, *, weights: Any = None, offset: Any = None, trials: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        varying: Any = None,
     ) -> Self:
         """Finish a traced fit: give its flagged problems the further attempts that it could not."""
-        post = self.method.retry(self, *self.check_fitted_rows(X, y, weights, offset, trials))
+        post = self.method.retry(
+            self, *self.check_fitted_rows(X, y, weights, offset, trials, varying)
+        )
         warn_flagged(post.status)
         return post
 
@@ -239,7 +312,7 @@ class Posterior(Batch):
         """The draws for ArviZ; given the fitted rows, with their pointwise log likelihood.
 
         The routes without chains give 4 of `num_draws` independent draws. `given` holds the rows'
-        `weights`, `offset` and `trials`.
+        `weights`, `offset`, `trials` and `varying`.
         """
         names = (
             [f"problem_{i}" for i in range(len(self.shape))]
@@ -286,23 +359,40 @@ class Posterior(Batch):
         )
 
     def check_fitted_rows(
-        self, X: Any, y: Any, weights: Any, offset: Any, trials: Any = None
+        self, X: Any, y: Any, weights: Any, offset: Any, trials: Any = None, varying: Any = None
     ) -> tuple[Rows, Shape]:
         """Check rows that must be the very ones fitted, weights included."""
         if "weights" in self.uses and weights is None:
             raise ValueError("the fit used weights, so pass weights= here too")
-        return self.check_new_rows(X, y, "X", weights, offset, trials)
+        return self.check_new_rows(X, y, "X", weights, offset, trials, varying)
 
     def check_new_rows(
-        self, X: Any, y: Any, name: str, weights: Any, offset: Any, trials: Any = None
+        self,
+        X: Any,
+        y: Any,
+        name: str,
+        weights: Any,
+        offset: Any,
+        trials: Any = None,
+        varying: Any = None,
     ) -> tuple[Rows, Shape]:
         """Check later rows against what the fit was given."""
-        rows, batch = check_rows(X, y, name, weights=weights, offset=offset, trials=trials)
+        rows, batch = check_rows(X, y, name, varying, weights=weights, offset=offset, trials=trials)
         if rows.k != self.k:
             raise ValueError(f"{name} has {rows.k} columns, but the fit had {self.k}")
         for missing in sorted(self.uses - rows.uses - {"weights"}):
             raise ValueError(f"the fit used {missing}, so pass {missing}= here too")
         self.family.check_columns(rows.uses)
+        if rows.varying is not None:
+            own = self.own_prior.groupings if self.is_multilevel else ()
+            theirs, fitted = (
+                [len(g.terms) for g in each] for each in (rows.varying.groupings, own)
+            )
+            if theirs != fitted:
+                raise ValueError(
+                    f"the varying effects have {theirs} columns, but the fit's had {fitted}"
+                )
+            rows = replace(rows, varying=replace(rows.varying, groupings=own, levels=None))
         return rows, batch
 
 
@@ -330,11 +420,11 @@ def _covariance(post: Posterior, A: Array) -> Array:
 
 def _covariances(post: Posterior, A: Array) -> Array:
     batch, m = ((), post.k) if A is None else (A.shape[:-2], A.shape[-2])
-    return post._map(_covariance, A, batch=batch, work=m * m + post.form.work(post, m))
+    return post.common._map(_covariance, A, batch=batch, work=m * m + post.form.work(post, m))
 
 
 def _sample(post: Posterior, seed: Seed, count: Count) -> Draws:
-    view = post.form.view(post)
+    view = post.view(joint=True)
     draws = view.draws(seed, count.value)
     if post.family is not None:
         draws["coef"] = jnp.where(view.identified[None], draws.coef, jnp.nan)

@@ -57,7 +57,7 @@ class RowMarginal(Summarised):
 
 
 def _answer(post: Any, rows: Rows, x: Array, question: Question) -> Array:
-    view, x = post.form.view(post), x.astype(post.dtype)
+    view, x = post.view(), x.astype(post.dtype)
     rows, _, known = view.screened(rows)
     rows = replace(rows, y=jnp.nan_to_num(x))
     found = jax.lax.map(lambda row: view.answer(row, question), rows, batch_size=ROW_BLOCK)
@@ -114,14 +114,14 @@ class Prediction(Batch):
 
 def predicted(post: Any, rows: Rows) -> Prediction:
     """For one problem, and with no source yet."""
-    view = post.form.view(post)
+    view = post.view()
     rows, status, known = view.screened(rows)
     line, response, noise = view.predict(rows, known)
     return Prediction(post.status, line, response, noise, status, None, None)
 
 
 def _sample(post: Any, rows: Rows, seed: Seed, count: Count) -> Array:
-    view = post.form.view(post)
+    view = post.view(joint=True)
     rows, _, known = view.screened(rows)
     draws = jax.tree.map(lambda a: jnp.where(view.has_spread, a, 1), view.draws(seed, count.value))
 

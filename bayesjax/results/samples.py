@@ -138,7 +138,7 @@ def partly_known(post: Any) -> Array | None:
     return None if isinstance(known, np.ndarray) and known.all() else known
 
 
-def _matched(values: Array, mean: Array, sd: Array) -> Array:
+def matched_to(values: Array, mean: Array, sd: Array) -> Array:
     """Each row of `values`, moved and stretched to a known mean and sd."""
     centred = values - values.mean(1, keepdims=True)
     own = safe_sqrt(jnp.mean(centred**2, axis=1))
@@ -147,7 +147,7 @@ def _matched(values: Array, mean: Array, sd: Array) -> Array:
 
 class SamplesView(PointView):
     @property
-    def is_matched(self) -> bool:
+    def ismatched_to(self) -> bool:
         """Whether its points are moved to moments that are known better than they show."""
         return self.form.matched and not (self.form.table is None and self.form.walked is None)
 
@@ -165,7 +165,7 @@ class SamplesView(PointView):
             marginal = samples.kind(*moments, A @ samples.plenty[:, :k].T)
         else:
             kept = samples.values.reshape(-1, len(samples.mean))[:, :k]
-            marginal = ThinnedMarginal(*moments, _matched(A @ kept.T, *moments))
+            marginal = ThinnedMarginal(*moments, matched_to(A @ kept.T, *moments))
         return masked(marginal, self.identifies(A))
 
     def covariance(self, A: Array) -> Array:
@@ -194,4 +194,4 @@ class SamplesView(PointView):
         if "sigma" in at:
             square = split(layout, samples.mean**2 + samples.sd**2).sigma
             at["sigma"] *= jnp.sqrt(square / jnp.mean(at.sigma**2))
-        return _matched(etas, *self._moments(A)), at
+        return matched_to(etas, *self._moments(A)), at

@@ -77,6 +77,8 @@ class Weighted(PointForm):
     weights: Array  # (..., points), as bytes
     seed: Seed
     shelf: Shelf  # of (CHAINS * DRAWS, p + 1): a draw, and then whether it diverged
+    points: Array = None  # (..., p, points) in float16, if the proposal cannot make them again
+    df: Array = None  # of the tails, if not from the rows
 
     @property
     def num_draws(self) -> int:
@@ -105,12 +107,14 @@ class Weighted(PointForm):
         return super().work(post, rows) + 4 * CHAINS * DRAWS * post.size
 
     def samples(self, post: Any) -> Samples:
-        return post._map(_samples, work=self.work(post, 0))
+        return post.common._map(_samples, work=self.work(post, 0))
 
 
 def _tail_df(post: Any) -> Array:
     """An unknown noise or dispersion gives the coefficients a Student t's tails."""
     family = post.family
+    if post.form.df is not None:
+        return post.form.df
     if len(family.predictors) > 1 or any(map(is_logged, family.blocks)):
         return namespace(post.n).maximum(post.n - post.k, 1)
     return NORMAL_DF
@@ -126,7 +130,9 @@ class WeightedView(SamplesView):
     def __init__(self, post: Any) -> None:
         super().__init__(post)
         own, dtype, total = post.form, post.dtype, CHAINS * DRAWS
-        noise = own.proposal.points(own.seed, len(own.weights))[0].astype(dtype)
+        if (noise := own.points) is None:
+            noise = own.proposal.points(own.seed, len(own.weights))[0]
+        noise = noise.astype(dtype)
         weights = from_bytes(own.weights, dtype)
         drawn, diverging = noise.T[resampled(weights).ravel()], jnp.zeros(total, bool)
         self.sets = [(noise, weights)]

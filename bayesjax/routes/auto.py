@@ -11,6 +11,7 @@ from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.shelf import Shelf
+from bayesjax.engine.tiles import loop_tile
 from bayesjax.model.proposal import Proposal, adapted, around_mode
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
@@ -74,7 +75,7 @@ class Auto(Importance):
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         if start.target.has_own_scales or start.target.size > MAX_SIZE:
-            return _staged(MCMC().run(start, seed, batch, shared), CHAINED)
+            return _staged(MCMC().run(self.expanded(start), seed, batch, shared), CHAINED)
         found = _staged(self.weighed(start, seed, shared), IMPORTANCE)
         if is_traced(found) or not len(failed := np.flatnonzero(np.asarray(found.status))):
             return self.finished(start, found)
@@ -88,7 +89,7 @@ class Auto(Importance):
 
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
             common = Points(self.num_points, single), shared
-            options: dict = {"tile": ADAPTED_TILE, "label": None}
+            options: dict = {"tile": min(ADAPTED_TILE, loop_tile(start.target.cost)), "label": None}
             return self._map(_adapted, start, seed.fold(0, 4), shared=common, **options)
 
         found = _staged(kept_draws.stocked(by_precision(call, start, seed)), ADAPTED)
@@ -97,11 +98,23 @@ class Auto(Importance):
             return found
         given = start, seed, found.form, [*seen, _seen(start.target, found)]
         start, seed, form, seen = flat_take(given, batch, failed)
-        again = LAST_RESORT.run(replace(start, status=0 * start.status), seed, failed.shape, shared)
+        fresh = self.expanded(replace(start, status=0 * start.status))
+        again = LAST_RESORT.run(fresh, seed, failed.shape, shared)
         again = _recalling(start.target, _staged(again, CHAINED), seen)
         if isinstance(form, Weighted):
             empty = replace(form, shelf=Shelf(form.shelf.slot))
-            form = self._map(kept_draws.of_chains, start, again.form, empty, shared=(), label=None)
+            options: dict = {
+                "shared": (kept_draws.Layout(start.target.layout),),
+                "tile": CHAINED_TILE,
+            }
+            form = map_problems(
+                kept_draws.of_chains,
+                failed.shape,
+                again.form,
+                empty,
+                dtype=form.mean.dtype,
+                **options,
+            )
         else:
             form = map_problems(kept_draws.halved, failed.shape, again.form, dtype=form.mean.dtype)
         again = kept_draws.stocked(replace(again, form=form))
@@ -145,11 +158,11 @@ def _recalling(
 
 
 def _adapted(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
-    target = start.target.given(shared)
+    target = start.target.given(shared).finer()
 
     def adapt(number: Array, proposal: Proposal) -> Proposal:
         own = seed.fold(number + 1), points.count, points.single
-        bent, log_weights = weighing.log_weights(target, proposal, *own)
+        bent, log_weights, _ = weighing.log_weights(target, proposal, *own)
         return adapted(proposal, bent.astype(log_weights.dtype), log_weights)
 
     proposal = jax.lax.fori_loop(0, ROUNDS, adapt, around_mode(start, target))
@@ -158,4 +171,6 @@ def _adapted(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
     if target.is_curved:
         return found
     form = replace(found.form, weights=jnp.zeros(points.count, np.uint8))
+    if form.points is not None:
+        form = replace(form, points=jnp.zeros_like(form.points[:, : points.count]))
     return replace(found, form=kept_draws.among_points(form, bent.T, weights))

@@ -20,6 +20,8 @@ from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
 from bayesjax.engine.tiles import loop_tile, piece_size, slices
 from bayesjax.families.base import Family
+from bayesjax.model.multilevel.batch import multilevel_inputs
+from bayesjax.model.multilevel.start import start_multilevel
 from bayesjax.model.pooling_checks import pooling_status
 from bayesjax.model.regression import blocks_of
 from bayesjax.model.start import start_regression
@@ -30,7 +32,7 @@ from bayesjax.numerics.blocks import Values, total_size, unconstrained
 from bayesjax.numerics.plugins import Plugin
 from bayesjax.numerics.points import normal_points
 from bayesjax.numerics.pytree import replace, settings, struct
-from bayesjax.numerics.status import is_usable, verdict, worst
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.priors.base import Prior
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rows import Rows
@@ -114,6 +116,7 @@ class Route(Plugin, make=settings):
     columns: ClassVar[tuple[str, ...]] = ("pareto_k", "mean_error", "sd_ratio")
     # Whether a summary also has `z_positive`, for probabilities too near 0 or 1 to rank.
     reaches_tails: ClassVar[bool] = False
+    weighs_points: ClassVar[bool] = False  # and so can take a log density that is an estimate
 
     def normal(self, target: Target, key: jax.Array) -> tuple[Array, Array]:
         """The m and B of `m + noise @ B`, for one problem's nearly standard Normal `target`."""
@@ -157,6 +160,11 @@ class Route(Plugin, make=settings):
         fn = one_matrix_at_a_time(fn) if target.calls_lapack else fn
         return map_problems(fn, batch, start, *args, shared=shared, dtype=dtype, **options)
 
+    def expanded(self, start: Start) -> Start:
+        return (
+            self._map(_expanded, start, shared=(), label=None) if start.target.integrates else start
+        )
+
     def solve(
         self,
         prepare: Callable[..., Start],
@@ -182,8 +190,11 @@ class Route(Plugin, make=settings):
                 tile=loop_tile(cost),
                 work=SEARCH_COPIES * cost,
             )
+            start = start if self.weighs_points else self.expanded(start)
             found = self.run(start, seed, batch, shared)
-            if start.target.is_curved and isinstance(found.form, Normal):
+            if (start.target.is_curved or start.target.is_transported) and isinstance(
+                found.form, Normal
+            ):
                 options: dict = {"work": NORMAL_POINTS * size, "label": None}
                 found = self._map(_as_points, start, found, shared=(shared,), **options)
             return found, self.kept(start.summary)
@@ -218,9 +229,18 @@ class Route(Plugin, make=settings):
 
     def fit(self, problems: Problems) -> Posterior:
         data, family, batch, dtype = problems.data, problems.family, problems.batch, problems.dtype
-        k, inputs = (data.x if family.reduces else data.X).shape[-1], (data, problems.prior, family)
+        k, inputs = (
+            (data.X if isinstance(data, Rows) else data.x).shape[-1],
+            (data, problems.prior, family),
+        )
         blocks = blocks_of(family, problems.prior, k)
-        found, summary = self.solve(_start, inputs, problems.seed, batch, dtype, total_size(blocks))
+        given = problems.seed, batch, dtype, total_size(blocks)
+        if problems.prior.is_multilevel:
+            inputs, keeping = multilevel_inputs(data, problems.prior, family, batch, dtype)
+            found, summary = self.solve(start_multilevel, inputs, *given)
+            summary = keeping(summary)
+        else:
+            found, summary = self.solve(_start, inputs, *given)
         status = found.status
         if problems.prior.is_population:
             mean, own = found.form.mean, (np.asarray(isinstance(found.form, Normal)),)
@@ -269,7 +289,10 @@ class Route(Plugin, make=settings):
             return post
         inputs: tuple = (lift(rows, own, post.shape), post.own_prior, post.seed)
         data, prior, seed = flat_take(inputs, post.shape, where)
-        if post.family.reduces:
+        if prior.is_multilevel:
+            levels = post.data.levels.structure.levels
+            data = replace(data, varying=replace(data.varying, levels=levels))
+        elif post.family.reduces:
             data = reduce_rows(data, where.shape, post.dtype)
         again = self.fit(
             Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
@@ -288,6 +311,12 @@ def _pooling(data: Any, prior: Any, family: Family, mean: Array, is_normal: Arra
     k = len(mean) - total_size(family.blocks)
     own = jnp.where(is_normal, mean[k:], unconstrained(family.blocks, mean[k:]))
     return pooling_status(data, prior, family, mean.at[k:].set(own))
+
+
+def _expanded(start: Start) -> Start:
+    target = start.target.expanded()
+    status = worst(start.status, verdict({Status.POOR_APPROXIMATION: target.strays()}))
+    return replace(start, target=target, status=status, single=None, probes=None)
 
 
 def _start(data: Any, prior: Any, family: Any, seed: Seed, like: Array, shared: None) -> Start:

@@ -45,6 +45,8 @@ class Exact(Route):
         return family.reduces and prior.is_normal
 
     def check(self, family: Family, prior: Prior) -> None:
+        if prior.is_multilevel:
+            raise ValueError("a model with varying effects has no exact route; leave method out")
         if not self.applies(family, prior):
             raise ValueError(
                 f"there is no exact posterior for the {family.name} family under "

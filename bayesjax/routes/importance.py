@@ -20,7 +20,7 @@ from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.results.samples import Samples
 from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, as_bytes, from_bytes, resampled
-from bayesjax.routes import weighing
+from bayesjax.routes import kept_draws, weighing
 from bayesjax.routes.base import SEARCH_STEPS, Outcome, Route, by_precision, require_whole
 
 
@@ -39,6 +39,7 @@ class Importance(Route):
 
     columns: ClassVar[tuple[str, ...]] = ("rhat", "ess_bulk", "ess_tail", "pareto_k")
     reaches_tails = True
+    weighs_points = True
     num_points: int = 1024
 
     def __post_init__(self) -> None:
@@ -80,7 +81,7 @@ class Importance(Route):
 
     def finished(self, start: Start, found: Outcome) -> Outcome:
         form = found.form
-        if isinstance(form, Weighted) and not is_traced(found):
+        if isinstance(form, Weighted) and not (is_traced(found) or start.target.is_transported):
             form = replace(form, zero_score=_zero_scores(start, form))
         return Outcome(form, found.checks, worst(start.status, found.status))
 
@@ -93,11 +94,12 @@ def answer(
 ) -> tuple[Outcome, Array, Array]:
     """One problem's outcome, and its bent noise and weights, which a `kept` form makes again."""
     usable, dtype = is_usable(start.status), target.dtype
-    bent, log_weights = weighing.log_weights(target, proposal, seed, points.count, points.single)
+    bent, log_weights, values = weighing.log_weights(
+        target, proposal, seed, points.count, points.single
+    )
     target, bent = target.moved(proposal.frame, proposal.log_det), bent.astype(dtype)
     stored = as_bytes(log_weights)
     weights = from_bytes(stored, dtype) if kept else jax.nn.softmax(log_weights).astype(dtype)
-    values = target.reports(bent)
     found = weighing.summarised(target, values, weights)
     noise = CHAINS * DRAWS if target.is_curved and not kept else math.inf
     checks, status = weighing.judged(target, found, weights, log_weights, noise)
@@ -105,7 +107,7 @@ def answer(
     checks["log_evidence"] = total - math.log(points.count) + target.log_constant
     failed = {
         Status.SEVERAL_MODES: weighing.misses_a_mode(start, target, bent, weights),
-        Status.POOR_APPROXIMATION: ~start.at_mode,
+        Status.POOR_APPROXIMATION: ~start.at_mode | target.strays(),
     }
 
     def blank(tree: Any) -> Any:
@@ -116,8 +118,12 @@ def answer(
         draws = blank(values.T[resampled(weights)])
         form: Any = Samples.of(draws, jnp.zeros((CHAINS, DRAWS), bool))
     else:
-        whole, unknown = Proposal(target.frame, proposal.bends), jnp.full_like(mean, jnp.nan)
-        form = Weighted(mean, sd, knots, unknown, whole, stored, seed, Shelf(jnp.int32(-1)))
+        frame, unknown, held = target.frame, jnp.full_like(mean, jnp.nan), None
+        if target.is_transported:
+            frame, bent = kept_draws.whitened(target.layout, values, weights)
+            held = bent.astype(np.float16)
+        whole, shelf = Proposal(frame, proposal.bends), Shelf(jnp.int32(-1))
+        form = Weighted(mean, sd, knots, unknown, whole, stored, seed, shelf, held, target.tail_df)
     status = jnp.where(usable, worst(status, verdict(failed)), 0)
     return Outcome(form, checks, status), bent, weights
 

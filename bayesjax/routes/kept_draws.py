@@ -8,16 +8,21 @@ import numpy as np
 from jaxtyping import Float
 
 from bayesjax.engine.shelf import Shelf
-from bayesjax.model.target import Affine, Start
+from bayesjax.model.target import Affine
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.blocks import unconstrained
+from bayesjax.numerics.blocks import Block, Blocks, unconstrained
 from bayesjax.numerics.linalg import lower_root
-from bayesjax.numerics.pytree import replace
+from bayesjax.numerics.pytree import replace, settings
 from bayesjax.results.knots import of_draws
 from bayesjax.results.samples import Samples
 from bayesjax.results.weighted import Weighted, packed, resampled
 from bayesjax.routes.base import Outcome
 from bayesjax.routes.weighing import logged_values
+
+
+@settings
+class Layout:
+    blocks: tuple[Block, ...]
 
 
 def _moments(z: Array, weights: Array = None) -> Affine:
@@ -27,6 +32,20 @@ def _moments(z: Array, weights: Array = None) -> Affine:
     scatter = centred.T * weights[None] @ centred
     ridge = 64 * jnp.finfo(z.dtype).eps * (jnp.diagonal(scatter) + 1e-6)
     return Affine(mean, lower_root(scatter + jnp.diag(ridge)))
+
+
+def whitened(
+    layout: Blocks, values: Float[Array, "p n"], weights: Float[Array, "n"]
+) -> tuple[Affine, Array]:
+    """A frame for reported values, and the noise from which it makes them."""
+    u = jax.vmap(partial(unconstrained, layout), 1, 1)(values)
+    u = jnp.where(weights[None] > 0, u, u[:, jnp.argmax(weights), None])
+    mean = u @ weights
+    sd = jnp.sqrt((u - mean[:, None]) ** 2 @ weights)
+    sd = jnp.where(sd > 0, sd, 1)
+    z = (u - mean[:, None]) / sd[:, None]
+    own = _moments(z.T, weights)
+    return Affine(mean, own.basis * sd[None]), own.inverse_basis().T @ z
 
 
 def _holding(form: Weighted, z: Array, wanted: Affine, diverging: Array) -> Weighted:
@@ -48,17 +67,16 @@ def halved(samples: Samples) -> Samples:
     return Samples.of(samples.values[:, ::2], diverging)
 
 
-def of_chains(start: Start, samples: Samples, form: Weighted) -> Weighted:
+def of_chains(samples: Samples, form: Weighted, layout: Layout) -> Weighted:
     """The summaries are of all the draws, and every second one is kept."""
-    target, frame, values = start.target, start.target.frame, samples.flat
-    logged, mean, sd = logged_values(target), values.mean(0), values.std(0)
-    knots = of_draws(values.T)
+    values, logged = samples.flat, logged_values(layout.blocks)
+    mean, sd, knots = values.mean(0), values.std(0), of_draws(values.T)
     knots = packed(knots.at[logged].set(jnp.log(knots[logged])), mean, sd, logged)
-    proposal = replace(form.proposal, frame=frame)
-    form = replace(form, mean=mean, sd=sd, knots=knots, proposal=proposal)
-    u = jax.vmap(partial(unconstrained, target.layout))(values)
-    z = (u - frame.base[None]) @ frame.inverse_basis()
-    return _holding(form, z[::2], _moments(z), halved(samples).diverging.ravel())
+    frame, z = whitened(layout.blocks, values.T, jnp.full_like(values[:, 0], 1 / len(values)))
+    form = replace(
+        form, mean=mean, sd=sd, knots=knots, proposal=replace(form.proposal, frame=frame)
+    )
+    return _holding(form, z.T[::2], _moments(z.T), halved(samples).diverging.ravel())
 
 
 def stocked(found: Outcome) -> Outcome:

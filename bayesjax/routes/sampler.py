@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
+from bayesjax.engine.tiles import loop_tile
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
 from bayesjax.numerics.blocks import Values
@@ -170,7 +171,8 @@ class Sampler(Route, listed=False):
 
     def _attempt(self, attempt: Attempt, number: int, start: Start, seed: Seed, shared: Any) -> Any:
         options: dict[str, Any] = {} if number == 1 else {"label": None}
-        options |= {} if attempt.tile is None else {"tile": attempt.tile}
+        if attempt.tile is not None:
+            options["tile"] = min(attempt.tile, loop_tile(start.target.cost))
         run = self._sample(attempt, start, seed.fold(number), shared, **options)
         xp, batch = namespace(run), start.status.shape
         diagnostics = Values(

@@ -1,6 +1,7 @@
 """One problem's weighted points, what they say, and whether that can be trusted."""
 
 import math
+from collections.abc import Callable
 from statistics import NormalDist
 
 import jax
@@ -12,7 +13,7 @@ from bayesjax.model.proposal import SCRAMBLINGS, Proposal
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics import histogram
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.blocks import Values
+from bayesjax.numerics.blocks import Block, Blocks, Values
 from bayesjax.numerics.pareto import MAX_PARETO_K, pareto_k
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import safe_sqrt
@@ -33,16 +34,15 @@ HEAVY_WEIGHT = 8.0
 
 
 def log_weights(target: Target, proposal: Proposal, seed: Seed, count: int, single: bool) -> tuple:
-    """The proposal's bent noise, and its points' log weights less `Target.log_constant`."""
+    """The proposal's bent noise, its points' log weights less `log_constant`, and their reports."""
     bent, log_density = proposal.points(seed, count)
-    moved = target.moved(proposal.frame, 0)
-    moved = moved.in_single() if single else moved
-    return bent, moved.at_points(bent.astype(moved.dtype)) - log_density
+    values, reports = target.moved(proposal.frame, 0).weighed(bent, single)
+    return bent, jnp.where(values < jnp.inf, values, -jnp.inf) - log_density, reports
 
 
 @struct
 class Summary:
-    """Of the reported values. The last three are of the logarithm where `is_logged`."""
+    """Of the reported values. Where `is_logged`, the last two are of its log or a spread's root."""
 
     mean: Array
     sd: Array
@@ -57,17 +57,26 @@ def _moments(values: Array, weights: Array) -> tuple[Array, Array, Array]:
     return mean, safe_sqrt(centred**2 @ weights), centred
 
 
-def logged_values(target: Target) -> np.ndarray:
-    return np.repeat([is_logged(b) for b in target.layout], [b.size for b in target.layout])
+def _marked(layout: Blocks, test: Callable[[Block], bool]) -> np.ndarray:
+    return np.repeat(list(map(test, layout)), [block.size for block in layout])
+
+
+def logged_values(layout: Blocks) -> np.ndarray:
+    return _marked(layout, is_logged)
 
 
 def summarised(target: Target, values: Array, weights: Array) -> Summary:
     """`values` are `(p, points)`."""
-    values, logged = jnp.where(weights[None] > 0, values, 1), logged_values(target)
+    values, logged = jnp.where(weights[None] > 0, values, 1), logged_values(target.layout)
     mean, sd, centred = _moments(values, weights)
-    centre, unit = mean, sd
+    centre, unit, rooted = (
+        mean,
+        sd,
+        _marked(target.layout, lambda block: block.constraint == "spread"),
+    )
     if logged.any():
-        own = _moments(jnp.log(values[logged]), weights)
+        moved = jnp.where(rooted[logged, None], jnp.sqrt(values[logged]), jnp.log(values[logged]))
+        own = _moments(moved, weights)
         centre, unit, centred = (
             a.at[logged].set(b) for a, b in zip((mean, sd, centred), own, strict=True)
         )
@@ -75,6 +84,11 @@ def summarised(target: Target, values: Array, weights: Array) -> Summary:
     weights = weights.astype(np.float32)
     mass = histogram.histograms(standard, weights, SCRAMBLINGS)
     knots = centre[:, None] + unit[:, None] * histogram.quantiles(mass.sum(1), LEVELS)
+    if rooted.any():  # the lowest bin may reach below zero, where a flat density would not
+        least = (
+            knots[rooted, len(LEVELS) // 2, None] * np.sqrt(LEVELS / 4).astype(knots.dtype)[None]
+        )
+        knots = knots.at[rooted].set(2 * jnp.log(jnp.maximum(knots[rooted], least)))
     return Summary(mean, sd, packed(knots, mean, sd, logged), standard, mass)
 
 

@@ -16,7 +16,7 @@ _BY_SETTINGS = {
 # The new kind, the fields that were renamed, and those that are new.
 _CHANGES: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
     "TableFit": ("table_fit", {"layout": "spec", "keys": "groups"}, {"digests": frozenset()}),
-    "Layout": ("table_spec", {}, {}),
+    "Layout": ("table_spec", {}, {"levels": {}}),
     "Design": ("design", {}, {"paired": False, "out_of": None, "sigma": None, "ranks": None}),
     "Groups": ("group_keys", {}, {}),
     "LeastSquares": ("least_squares", {"marginal": "coef"}, {}),

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 VERSION = 2
 SCHEMA = {
     "table_fit": "posterior terms rows spec groups library digests",
-    "table_spec": "design by roles functions missing similar",
+    "table_spec": "design by roles functions missing similar levels",
     "design": "text others kinds levels learnt paired out_of sigma ranks",
+    "factor_levels": "keys index",
     "row_counts": "read left_out missing",
     "group_keys": "keys",
     "posterior": "status form diagnostics method blocks family uses data prior learnt "
@@ -24,7 +25,7 @@ SCHEMA = {
     "mixture": "coef sigma pooled",
     "normal": "mean basis",
     "samples": "values diverging mean sd table cov walked matched",
-    "weighted": "mean sd knots zero_score proposal weights seed shelf",
+    "weighted": "mean sd knots zero_score proposal weights seed shelf points df",
     "proposal": "frame bends",
     "affine": "base basis",
     "shelf": "slot stock item",
@@ -36,6 +37,17 @@ SCHEMA = {
     "factor": "x y constant n count log_weight valid",
     "remainder": "triangle tallies",
     "problem_summary": "n span prior_shape",
+    "multilevel_summary": "n span prior_shape levels",
+    "levels": "units sites rows stand_ins structure",
+    "binned": "bin slot stock",
+    "bins": "parts",
+    "multilevel_units": "base root axes",
+    "multilevel_shape": "groupings levels centres free bounded others",
+    "grouping": "name terms sets",
+    "sites": "own cross_x cross_y within_x within_y",
+    "stand_ins": "weights response centre",
+    "rows": "X y weights offset trials varying",
+    "varying_rows": "Z index groupings levels",
     "solution": "coef root rss log_det null slack lengths",
     "running": "solved prior age log_evidence",
     "solved": "mix kept lengths unit identified rank log_det condition extreme "

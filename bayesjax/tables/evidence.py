@@ -42,7 +42,8 @@ def compare_models(
 ) -> ModelComparison:
     """Each group's evidence, posterior probability and leave-one-out score for every formula.
 
-    `prior` must have an evidence. It is `Zellner()` for the Gaussian family, and else `Weak()`.
+    `prior` must have an evidence. It is `Zellner()` for the Gaussian family with no varying
+    effects, and else `Weak()`.
     `model_prior` has a weight for each formula; they are equal by default. The rest is as for
     `fit_table`. A row that any formula cannot use is left out of all: evidences of different data
     do not compare.
@@ -56,20 +57,24 @@ def compare_models(
     if len(set(formulas)) < max(len(formulas), 2):
         raise InputError("Give at least two formulas, and none of them twice.")
     family = table_family(family, sigma)
-    prior = Zellner() if prior is None and family.reduces and family.blocks else prior
-    prior = Weak() if prior is None else prior
     model_prior = np.ones(len(formulas)) if model_prior is None else model_prior
     if np.shape(model_prior)[-1:] != (len(formulas),):
         raise InputError(f"model_prior needs one weight for each of the {len(formulas)} formulas.")
     roles = {"weights": weights, "offset": offset, "trials": trials}
     specs = [TableSpec.of(each, by, functions, family, sigma, **roles) for each in formulas]
-    family, prior, method = choose(family, prior, method, specs[0].uses)
+    varies = any("varying" in spec.uses for spec in specs)
+    if prior is None:
+        prior = Zellner() if family.reduces and family.blocks and not varies else Weak()
+    plain = (prior.common or Weak()) if varies and getattr(prior, "is_multilevel", False) else prior
+    models = [
+        choose(family, prior if "varying" in s.uses else plain, method, s.uses) for s in specs
+    ]
     if any(spec.design.formula.many for spec in specs):
         raise InputError("compare_models takes formulas of one response.")
     options = read_options(reading, compare_models)
     table = whole_table(data, [name for each in specs for name in each.wanted(True)], options)
     read = [first_rows(spec, table, options) for spec in specs]
-    _check_comparable(read, family, prior)
+    _check_comparable(read, *choose(family, plain, None, specs[0].uses - {"varying"})[:2])
 
     shared = np.logical_and.reduce([rows.complete for _, rows in read])
     if not shared.any():
@@ -81,11 +86,11 @@ def compare_models(
     warn(list(dict.fromkeys(notes)))
 
     fits, scores = {}, []
-    for spec, rows in read:
+    for (spec, rows), (family, prior, route) in zip(read, models, strict=True):
         grouped = replace(rows, codes=np.where(shared, rows.codes, -1)).grouped()
         groups = rows.groups
         model = {"prior": prior, "family": spec.settle(family, grouped, rows.terms), "key": key}
-        post = fit_groups(grouped, terms=rows.terms, ids=groups.hashes, method=method, **model)
+        post = fit_groups(grouped, terms=rows.terms, ids=groups.hashes, method=route, **model)
         warn_flagged(post.status, groups.describe)
         counts = replace(rows.counts, left_out=left_out)
         fits[spec.design.text] = TableFit(post, rows.terms, counts, spec, groups, rows.library)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.stores import SharedDesign
@@ -51,7 +53,7 @@ def fit_table(
     """Fit one regression for each group of a table.
 
     Args:
-        formula: such as `"y ~ x + log(z) + kind"`.
+        formula: such as `"y ~ x + log(z) + kind"`, or `"y ~ x + (1 + x | g)"`.
         data: a pandas, Polars, Arrow or Dask table, a dict of columns, or the path of a CSV, TSV,
             Parquet or xlsx file, a glob or a folder. Large files are read in chunks.
         by: the column or columns whose values name the groups; None for one regression.
@@ -78,7 +80,12 @@ def fit_table(
     family, prior, method = choose(family, prior, method, spec.uses)
     model = {"prior": prior, "family": family, "method": method, "key": key, "dtype": dtype}
     opening = opened(
-        data, spec.wanted(response=True), options, scheduler, seen=None if force else ()
+        data,
+        spec.wanted(response=True),
+        options,
+        scheduler,
+        None if force else (),
+        prior.is_multilevel,
     )
     with ExitStack() as spilled:  # its rows are on disk for as long as the table is open
         with showing_progress("Reading"):
@@ -108,9 +115,11 @@ def _read(
 ) -> tuple[TableSpec, Reading]:
     """The reading's `data` is what the groups are fitted from, or from a cluster the posterior."""
     if isinstance(table, Source):
-        spec, whole = first_rows(spec, table, options, share=not model["family"].reduces)
-        if whole.y.ndim == 2:
-            return spec, Reading.of(whole, SharedDesign.of(whole.X, whole.y, **whole.extras))
+        varies = model["prior"].is_multilevel
+        spec, whole = first_rows(spec, table, options, share=varies or not model["family"].reduces)
+        if whole.y.ndim == 2 or (varies and not spec.by):
+            y = np.atleast_2d(whole.y)
+            return spec, Reading.of(whole, SharedDesign.of(whole.X, y, **whole.extras))
         return spec, Reading.of(whole, whole.grouped())
     reader, family = survey(spec, table, options), model["family"]
     if family.reduces:

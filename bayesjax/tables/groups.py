@@ -82,6 +82,16 @@ class GroupKeys:
     def label(self, index: int) -> str:
         return ", ".join(str(values[int(index)].as_py()) for values in self.keys.values())
 
+    def labels(self) -> list[Any]:
+        """One value for each group: its key, or for several columns a text that no other has."""
+        columns = [values.to_pylist() for values in self.keys.values()]
+        if len(columns) == 1:
+            return columns[0]
+        labels = list(map(self.label, range(len(self))))
+        return (
+            labels if len(set(labels)) == len(self) else list(map(str, zip(*columns, strict=True)))
+        )
+
     def hashes(self) -> np.ndarray:
         """A uint64 for each group that depends on its key alone, in every run and release."""
         text = self._identity

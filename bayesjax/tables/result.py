@@ -11,12 +11,14 @@ import pyarrow as pa
 from bayesjax.fitting.groups import loo_groups, predict_groups, update_groups
 from bayesjax.formula.contrast import contrast_weights
 from bayesjax.numerics.status import Status, warn_flagged
-from bayesjax.reading.errors import InputError, counted, warn
+from bayesjax.reading.errors import InputError, counted, listed, warn
 from bayesjax.reading.frames import to_frame
 from bayesjax.reading.options import ReadOptions, read_options
+from bayesjax.reading.source import loose
 from bayesjax.reduce.batch import merge_groups
 from bayesjax.reduce.rows import Rows
 from bayesjax.results import export
+from bayesjax.results.marginals import tail_probability
 from bayesjax.results.posterior import Posterior
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
@@ -27,7 +29,13 @@ from bayesjax.tables.rows import RowCounts, later_rows
 from bayesjax.tables.spec import TableSpec
 from bayesjax.tables.streaming.opening import opened
 from bayesjax.tables.streaming.reduction import Reader, reduce_table
-from bayesjax.tables.summary import key_names, long_table, status_labels, summary_table
+from bayesjax.tables.summary import (
+    effects_table,
+    key_names,
+    long_table,
+    status_labels,
+    summary_table,
+)
 
 Contrast = str | Mapping[str, float]
 
@@ -67,6 +75,28 @@ class TableFit:
 
     def summary_table(self, level: float) -> pa.Table:
         return summary_table(self.posterior, self.keys, self.terms, level)
+
+    def effects(self, factor: str | None = None, level: float = 0.95) -> Any:
+        """Each level's deviation from the common effects, for one factor such as `"g"` or `"a:b"`.
+
+        The columns are the `by` columns, the factor's, and then those of `summary`.
+        """
+        return to_frame(self.effects_table(factor, level), self.library)
+
+    def effects_table(self, factor: str | None, level: float) -> pa.Table:
+        names, levels = [bars.name for bars in self.spec.design.formula.varying], self.spec.levels
+        if not names:
+            raise InputError("This fit has no varying effects, which a formula gives by (1 | g).")
+        wanted = sorted(loose(names[0] if factor is None else str(factor)).split(":"))
+        found = [
+            name for name in names if name == factor or sorted(loose(name).split(":")) == wanted
+        ]
+        if not found or (factor is None and len(names) > 1):
+            raise InputError(f"Name one of the factors that effects vary by: {listed(names)}.")
+        name, tail = factor if factor in names else found[0], tail_probability(level)
+        given = self.posterior, self.keys, self.spec.by, levels[str(name)], names.index(str(name))
+        with showing_progress("Finding the effects"):
+            return effects_table(*given, 1 - 2 * tail)
 
     def contrast(self, *contrasts: Contrast, level: float = 0.95) -> Any:
         """`summary` for sums of terms, each as `"a - 2 * b"` or `{"a": 1, "b": -2}`."""
@@ -136,6 +166,8 @@ class TableFit:
 
         Unless `force`, a file whose contents the fit has adds nothing, with a `DataWarning`.
         """
+        if self.posterior.is_multilevel:
+            raise InputError("A multilevel fit cannot take more rows. Fit all the rows again.")
         if not self.posterior.method.is_exact:
             raise self.posterior.method.not_updatable()
         options = self.spec.inherited(read_options(reading, self.update))
@@ -165,15 +197,15 @@ class TableFit:
         self, data: Any = None, *, num_draws: int = 1000, key: Any = None, **reading: Any
     ) -> Any:
         """As `Posterior.to_arviz`; given the fitted table, with its pointwise log likelihood."""
-        keys, observed = list(self), None
-        if len(self.keys.keys) > 1:
-            labels = list(map(self.keys.label, range(len(keys))))
-            keys = labels if len(set(labels)) == len(keys) else list(map(str, keys))
+        keys, observed = self.keys.labels(), None
         if data is not None:
             rows, codes = self.fitted_rows(data, read_options(reading, self.to_arviz))
             observed = rows, codes, np.arange(len(codes))
+        levels = (
+            None if self.spec.by else {n: own.keys.labels() for n, own in self.spec.levels.items()}
+        )
         axes = {"group": keys} if self.keys.keys else {}
-        return export.to_arviz(self.posterior, axes, self.terms, num_draws, key, observed)
+        return export.to_arviz(self.posterior, axes, self.terms, num_draws, key, observed, levels)
 
     def fitted_rows(self, data: Any, options: ReadOptions) -> tuple[Rows, np.ndarray]:
         """A table as arrays, with each row's group or -1."""
@@ -227,12 +259,15 @@ class GroupFit:
     def summary(self, level: float = 0.95) -> Any:
         return self._alone.summary(level)
 
+    def effects(self, factor: str | None = None, level: float = 0.95) -> Any:
+        return self._alone.effects(factor, level)
+
     def contrast(self, *contrasts: Contrast, level: float = 0.95) -> Any:
         return self._alone.contrast(*contrasts, level=level)
 
     def predict(self, data: Any, level: float = 0.95, **reading: Any) -> Any:
         """Predict every row by this group's posterior. `data` needs no `by` column."""
-        spec = self._alone.spec.for_one_group()
+        spec = self._alone.spec.for_one_group(self._alone.keys)
         return replace(self._alone, spec=spec, keys=GroupKeys({})).predict(data, level, **reading)
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 import pyarrow as pa
 
@@ -19,6 +20,7 @@ from bayesjax.reading.errors import InputError, counted, naming_rows, quoted, ro
 from bayesjax.reading.options import ReadOptions
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys, group_rows
+from bayesjax.tables.levels import varying_rows
 from bayesjax.tables.spec import TableSpec
 
 
@@ -58,7 +60,7 @@ class TableArrays:
 
     X: np.ndarray
     y: np.ndarray
-    extras: dict[str, np.ndarray]
+    extras: dict[str, Any]
     terms: list[str]
     groups: GroupKeys
     codes: np.ndarray
@@ -98,7 +100,8 @@ def later_rows(
     response: bool,
 ) -> TableArrays:
     """Read another table by what was learnt from the first, and by `known` spellings of keys."""
-    spellings = spec.design.spellings() | dict(known)
+    levels = {n: v.unique() for own in spec.levels.values() for n, v in own.keys.keys.items()}
+    spellings = spec.design.spellings() | levels | dict(known)
     columns = Columns(data, spec.wanted(response), spec.inherited(options), spellings)
     with naming_rows(columns.source.row_name):
         return arrays(spec, columns, response=response, fitting=False)
@@ -123,8 +126,11 @@ def arrays(
     evaluator, counts = evaluator_for(spec, columns, response=response, fitting=fitting)
     formula, complete = spec.design.formula, evaluator.complete
     groups, codes = group_rows(columns, spec.by)
-    X, terms = spec.design.matrix(evaluator, len(groups))
-    notes = _mark_undefined(X, terms, complete)
+    X, terms, bars = spec.design.matrix(evaluator, len(groups))
+    matrices = [(X, terms), *(each for own in bars for each in own)]
+    notes = list(
+        dict.fromkeys(note for each in matrices for note in _mark_undefined(*each, complete))
+    )
     if counts.left_out:
         X[np.flatnonzero(~complete)] = np.nan
 
@@ -135,7 +141,10 @@ def arrays(
             notes.extend(_mark_undefined(values[:, None], [str(node)], complete & known))
         return values
 
-    extras: dict[str, np.ndarray] = {}
+    extras: dict[str, Any] = {}
+    if formula.varying:
+        given = spec.levels, columns, spec.by, codes, complete
+        extras["varying"] = varying_rows(formula.varying, bars, *given)
     for role, node in spec.extras(response):
         extras[role] = extras[role] + column(node) if role in extras else column(node)
     if formula.trials is not None and not response:
@@ -176,7 +185,7 @@ def _for_each_response(rows: TableArrays, spec: TableSpec, share: bool) -> Table
     return replace(
         rows,
         X=rows.X[row],
-        extras={role: values[row] for role, values in rows.extras.items()},
+        extras=jax.tree.map(lambda values: values[row], rows.extras),
         groups=GroupKeys(rows.groups.take(group).keys | {spec.response_key: names.take(own)}),
         codes=np.maximum(codes.ravel(), -1),
         complete=rows.complete[row],

@@ -16,6 +16,8 @@ from bayesjax.reading.labels import is_text
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import EVERY_COLUMN
 from bayesjax.storage.schema import saved_as
+from bayesjax.tables.groups import GroupKeys
+from bayesjax.tables.levels import FactorLevels
 
 
 def table_family(family: Any, sigma: str | None) -> Family:
@@ -65,6 +67,7 @@ class TableSpec:
         roles: the column of each of "weights", "offset" and "trials" that is in use.
         functions: the caller's own, by name; the only part that is not plain data.
         missing, similar: the reading options that say what values mean, and so outlast a file.
+        levels: of each factor that effects vary by, which the first table fills in.
     """
 
     design: Design
@@ -73,6 +76,7 @@ class TableSpec:
     functions: Functions = field(default_factory=dict)
     missing: list[str] | None = None
     similar: str | None = None
+    levels: dict[str, FactorLevels] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -139,7 +143,12 @@ class TableSpec:
 
     @property
     def uses(self) -> frozenset[str]:
-        return frozenset(role for role, _ in self.extras(response=True))
+        roles = [role for role, _ in self.extras(response=True)]
+        return frozenset(roles + ["varying"] * bool(self.design.formula.varying))
+
+    @property
+    def _key_columns(self) -> list[str]:
+        return [*self.by, *self.design.formula.level_columns]
 
     def extras(self, response: bool) -> list[tuple[str, Node]]:
         formula = self.design.formula
@@ -155,7 +164,7 @@ class TableSpec:
 
     def wanted(self, response: bool) -> list[str]:
         """The columns to read, with `EVERY_COLUMN` while the formula's `.` is not yet settled."""
-        names = list(dict.fromkeys([*column_names(self.nodes(response)), *self.by]))
+        names = list(dict.fromkeys([*column_names(self.nodes(response)), *self._key_columns]))
         return names + [EVERY_COLUMN] * (self._has_dot and not self.design.others)
 
     def inputs(self, response: bool) -> list[tuple[str, bool]]:
@@ -166,7 +175,7 @@ class TableSpec:
         read = [each for node in targets for each in inputs(node)]
         if self.design.ranks and response:
             read = [(name, name == formula.responses[0].value or coded) for name, coded in read]
-        return [*read, *self.design.inputs(), *((name, True) for name in self.by)]
+        return [*read, *self.design.inputs(), *((name, True) for name in self._key_columns)]
 
     def settled(self, columns: Columns) -> "TableSpec":
         """With the columns that `.` stands for, and with the factors that are categories."""
@@ -176,7 +185,10 @@ class TableSpec:
         if self._has_dot:
             left_has_dot = DOT in parse(self.design.text).parts[0].walk()
             nodes = [*(formula.factors if left_has_dot else formula.responses)]
-            taken = [*column_names([*nodes, *(node for _, node in self.extras(True))]), *self.by]
+            taken = [
+                *column_names([*nodes, *(node for _, node in self.extras(True))]),
+                *self._key_columns,
+            ]
             used = set(map(source.position, taken))
             others = [name for i, name in enumerate(source.names) if name and i not in used]
         design = replace(self.design, others=others, kinds={}, levels={}, learnt={})
@@ -189,7 +201,7 @@ class TableSpec:
         if design.ranks is not None:
             design = replace(design, ranks=_ranks(design, columns))
         design.levels.update({str(factor): [] for factor in coded})
-        return replace(self, design=design).remembering(columns.options)
+        return replace(self, design=design, levels={}).remembering(columns.options)
 
     def settle(self, family: Family, data: Any, terms: Sequence[str]) -> Family:
         """With the settings that it learns from the grouped rows."""
@@ -197,9 +209,10 @@ class TableSpec:
             return family
         return family.settled(data.responses(), terms, self.design.ranks or ())
 
-    def for_one_group(self) -> "TableSpec":
+    def for_one_group(self, group: GroupKeys) -> "TableSpec":
         """For predicting from one group, and so from one response, with no key columns."""
         design = replace(self.design)
         formula = self.design.formula
         vars(design)["formula"] = replace(formula, responses=formula.responses[:1], many=False)
-        return replace(self, design=design, by=[])
+        levels = {name: own.alone(group, self.by) for name, own in self.levels.items()}
+        return replace(self, design=design, by=[], levels=levels)

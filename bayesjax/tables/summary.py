@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bayesjax.model.multilevel.bins import by_bin
 from bayesjax.numerics.status import Status
 from bayesjax.tables.groups import GroupKeys
+from bayesjax.tables.levels import FactorLevels
 
+ESTIMATES = ("mean", "sd", "lower", "upper", "p_positive")
 _STATUS_LABELS = [status.label for status in Status]
 
 
@@ -25,6 +28,32 @@ def summary_table(
     checks = {name: posterior.checks[name] for name in posterior.method.columns}
     checks = {name: a if a.ndim == 1 else a[:, : len(names)] for name, a in checks.items()}
     return long_table(posterior, groups, names, marginals, level, checks)
+
+
+def effects_table(
+    posterior: Any,
+    groups: GroupKeys,
+    by: Sequence[str],
+    levels: FactorLevels,
+    factor: int,
+    level: float,
+) -> pa.Table:
+    """A row for each group, level of the factor and term."""
+    group, own = levels.of_groups(groups, by)
+    terms = posterior.own_prior.groupings[factor].terms
+    values, index = np.empty((5, len(own), len(terms))), levels.index[own]
+    for where, part in by_bin(posterior, posterior.shape):
+        found, mine = part.effects(factor), np.isin(group, where)
+        each = np.stack([found.mean, found.sd, *found.interval(level), found.sf(0.0)])
+        values[:, mine] = each[:, np.searchsorted(where, group[mine]), index[mine]]
+    row, term = np.divmod(np.arange(values[0].size), len(terms))
+    columns = {"term": pa.array(terms, pa.large_string()).take(term)}
+    columns |= dict(zip(ESTIMATES, values.reshape(5, -1), strict=True))
+    columns["n"] = np.asarray(posterior.n).astype(np.int64)[group[row]]
+    columns["status"] = status_labels(posterior.status[group[row]])
+    keys = groups.take(group[row]).keys
+    keys |= {name: a.take(own[row]) for name, a in levels.keys.keys.items() if name not in by}
+    return pa.table(dict(zip(key_names(keys, columns), keys.values(), strict=True)) | columns)
 
 
 def long_table(
@@ -43,7 +72,7 @@ def long_table(
         rest = [(each.mean, each.sd, *each.interval(level)) for each in marginals]
     parts = [(*own, tail.result()) for own, tail in zip(rest, tails, strict=True)]
     columns = {"term": pa.array(terms, pa.large_string()).take(term)}
-    for name, *values in zip(("mean", "sd", "lower", "upper", "p_positive"), *parts, strict=True):
+    for name, *values in zip(ESTIMATES, *parts, strict=True):
         columns[name] = np.hstack([a.reshape(len(a), -1) for a in values]).ravel()
     columns["n"] = np.asarray(posterior.n).astype(np.int64)[group]
     columns["status"] = status_labels(posterior.status[group])

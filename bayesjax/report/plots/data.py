@@ -54,7 +54,9 @@ def _array_sweep(case: Case, x: Any) -> Sweep:
     values = _with_grid(X[_thinned(case), j])
     rows = jax.tree.map(lambda a: np.repeat(_typical(a)[None], len(values), 0), case.rows)
     rows.X[:, j] = values
-    return Sweep(f"X[:, {j}]", values, rows, len(varying) == 1 and case.rows.offset is None)
+    return Sweep(
+        f"X[:, {j}]", values, rows, len(varying) == 1 and not case.rows.uses & {"offset", "varying"}
+    )
 
 
 def numeric_predictors(case: Case) -> list[str]:
@@ -81,7 +83,7 @@ def _table_sweep(case: Case, x: Any) -> Sweep:
             counts = column.value_counts()
             typical = counts.field("values")[int(np.argmax(counts.field("counts")))]
         held[name] = pa.array(values) if name == x else pa.repeat(typical, len(values))
-    alone = len(set(fit.spec.design.inputs())) == 1 and case.rows.offset is None
+    alone = len(set(fit.spec.design.inputs())) == 1 and not case.rows.uses & {"offset", "varying"}
     return Sweep(x, values, fit.fitted_rows(pa.table(held), ReadOptions(similar="keep"))[0], alone)
 
 
@@ -117,6 +119,11 @@ def draw_line(case: Case, ax: Any, x: Any = None, level: float = 0.95) -> Any:
     elif not sweep.alone and (case.post.family.has_sigma or case.post.family.reduces):
         shift = 0 if own.offset is None else held.offset - own.offset
         points = own.y + case.post.linear(held.X - own.X).mean + shift
+        if case.post.is_multilevel:
+            typical, fitted = (
+                case.post.predict(each.X, **each.extras).mean for each in (held, own)
+            )
+            points = own.y + typical - fitted
         shown = "data, adjusted"
     at, share = sweep.x[:GRID], f"{100 * level:g}%"
     bands = (

@@ -1,10 +1,11 @@
 """One term across all the groups: a forest plot, and what pooling does to it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from bayesjax.reading.errors import counted
+from bayesjax.reading.errors import counted, listed
 from bayesjax.report.named import Named, named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, GREY, INK, MAX_VECTOR_MARKS, ORANGE, plain
@@ -34,14 +35,60 @@ def plot_forest(result: Any, term: Any = None, *, level: float = 0.95, ax: Any =
     """
     whole = named(result)
     j = whole.parameter(term)
-    name, values = plain(whole.parameters[j]), _estimates(whole, j, level)
+    values = _estimates(whole, j, level)
+    return _forest(
+        ax, plain(whole.parameters[j]), values, whole.post.ok, whole.label, "group", level
+    )
+
+
+def plot_effects(
+    result: Any,
+    factor: Any = None,
+    term: Any = None,
+    *,
+    group: Any = None,
+    level: float = 0.95,
+    ax: Any = None,
+) -> Any:
+    """One varying term's deviation at each level of a factor, drawn as `plot_forest` is.
+
+    By default it is the first term of the first factor, in the group with the most rows.
+    """
+    whole = named(result)
+    if not whole.post.is_multilevel:
+        raise ValueError("This fit has no varying effects; to compare groups, use plot_forest.")
+    groupings, position = whole.post.own_prior.groupings, whole.position(group)
+    names = [each.name for each in groupings]
+    post, factor = whole.post[position], 0 if factor is None else factor
+    found = post.effects(factor)
+    own = groupings[names.index(factor) if factor in names else factor]
+    if (term := own.terms[0] if term is None else str(term)) not in own.terms:
+        raise ValueError(f"The terms that vary by {own.name} are {listed(own.terms)}.")
+    values, label = np.stack([found.mean, *found.interval(level)])[..., own.terms.index(term)], str
+    if whole.table is not None:
+        spec, key = whole.table.spec, whole.table.keys.take(np.array([position]))
+        levels = spec.levels[own.name].alone(key, spec.by).keys
+        values, label = values[:, : len(levels)], levels.label  # type: ignore[assignment]
+    ok = np.full(values.shape[1], post.ok)
+    return _forest(ax, plain(f"{term} | {own.name}"), values, ok, label, "level", level)
+
+
+def _forest(
+    ax: Any,
+    name: str,
+    values: np.ndarray,
+    sound: np.ndarray,
+    label: Callable[[int], str],
+    noun: str,
+    level: float,
+) -> Any:
     known = np.flatnonzero(np.isfinite(values).all(0))
     if not len(known):
-        raise style.NothingToPlot(f"No group has an estimate of {name!r}; see the fit's statuses.")
+        raise style.NothingToPlot(f"No {noun} has an estimate of {name!r}; see the fit's statuses.")
     order = known[np.argsort(values[0, known], kind="stable")]
     few = len(order) <= MAX_LABELS
     rank = np.unique(np.linspace(1, len(order), MAX_INTERVALS).round().astype(int))
-    (mean, low, high), ok = values[:, order[rank - 1]], whole.post.ok[order[rank - 1]]
+    (mean, low, high), ok = values[:, order[rank - 1]], sound[order[rank - 1]]
     ax = style.axes(ax, (6.8, forest_height(len(order))))
     raster = {"rasterized": len(rank) > MAX_VECTOR_MARKS}
     lines = {"lw": 1.6} if few else {"lw": np.clip(150 / len(rank), 0.3, 1.2), "alpha": 0.45}
@@ -50,12 +97,10 @@ def plot_forest(result: Any, term: Any = None, *, level: float = 0.95, ax: Any =
             ax.hlines(rank[part], low[part], high[part], colour, **lines, **raster)
             ax.plot([], [], color=colour, label=text)
     ax.plot(mean, rank, "o", ms=4 if few else 1.2, color=INK, **raster)
-    title = f"{name}: mean and {100 * level:g}% interval in {counted(len(order), 'group')}"
-    remarks = [f"{len(whole.post) - len(order):,} have no estimate"] * (
-        len(order) < len(whole.post)
-    )
+    title = f"{name}: mean and {100 * level:g}% interval in {counted(len(order), noun)}"
+    remarks = [f"{len(sound) - len(order):,} have no estimate"] * (len(order) < len(sound))
     if few:
-        names = [plain(whole.label(i), 30) for i in order]
+        names = [plain(label(i), 30) for i in order]
         ax.set_yticks(rank, names, **style.literal())
         ax.set_ylim(0.4, len(order) + 0.6)
     else:
@@ -66,7 +111,7 @@ def plot_forest(result: Any, term: Any = None, *, level: float = 0.95, ax: Any =
     if ax.get_xlim()[0] < 0 < ax.get_xlim()[1]:
         ax.axvline(0, color=GREY, lw=0.8, zorder=0)
     title += "\n" + "; ".join(remarks) if remarks else ""
-    style.label(ax, name, "" if few else "groups, ranked by mean", title)
+    style.label(ax, name, "" if few else f"{noun}s, ranked by mean", title)
     if not ok.all():
         style.legend(ax)
     return ax

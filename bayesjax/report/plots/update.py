@@ -80,6 +80,8 @@ def _draw_proportion(post: BetaPosterior, ax: Any) -> Any:
 
 def draw_update(case: Case, ax: Any, j: int) -> Any:
     post, rows, name = case.post, case.rows, plain(case.whole.terms[j])
+    if post.is_multilevel:
+        raise style.NothingToPlot("With varying effects, one term has no likelihood of its own.")
     ends = span(post, j)
     if not np.isfinite(ends).all():
         raise style.NothingToPlot(f"The data do not identify {name!r}; choose another term.")

@@ -4,11 +4,11 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from bayesjax.reading.chunks import is_path
+from bayesjax.reading.chunks import is_path, joined
 from bayesjax.reading.contents import Fresh, fresh_files
 from bayesjax.reading.errors import InputError
 from bayesjax.reading.files import file_parts, readable_files
@@ -28,8 +28,14 @@ def opened(
     options: ReadOptions,
     scheduler: Any,
     seen: Collection[str] | None,
+    whole: bool = False,
 ) -> Iterator[tuple[Source | Parts | None, Fresh]]:
     """The table without the files that `fresh_files` leaves out, or None if that leaves none."""
+    if whole and (scheduler is not None or is_dask(data)):
+        raise InputError(
+            "A model with varying effects is fitted in memory. Leave out the scheduler, and pass "
+            "files or a computed frame."
+        )
     if scheduler is not None and (str(data) == "-" if is_path(data) else not is_dask(data)):
         raise InputError("A scheduler needs a Dask frame, or files that its workers can read.")
     with ExitStack() as stack:
@@ -45,6 +51,8 @@ def opened(
         parts = file_parts(fresh.files, wanted, options)
         if not parts:
             yield None, fresh
+        elif whole:
+            yield joined(list(chain.from_iterable(parts))), fresh
         elif client is not None:
             yield Cluster(parts, wanted, client), fresh
         else:

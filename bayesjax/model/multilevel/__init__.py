@@ -1,0 +1,1 @@
+"""Models with varying effects, as a log density over the few parameters that they share."""
