@@ -1,77 +1,110 @@
-"""Many small matrices at once, with the matrix axes first, so that arithmetic runs along the rest.
+"""Many small matrices at once, as nested lists whose entries are arrays that broadcast.
 
-Those other axes broadcast, and every operand has as many of them.
+Arithmetic on those fuses and runs along their last axis, which on a CPU is several times quicker
+than any array with matrix axes. None is an entry of zero. The program grows as the size cubed.
 """
 
-from collections.abc import Callable
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from bayesjax.numerics.arrays import Array, column_sums
-from bayesjax.numerics.linalg import UNROLLED, cholesky, invert_upper
+from bayesjax.numerics.arrays import Array
+
+Matrix = list[list[Any]]
+MAX_SIZE = 8  # beyond which a library's routines are worth their cost for each matrix
 
 
-def identity(size: int, like: Array) -> Array:
-    return jnp.eye(size, dtype=like.dtype).reshape(size, size, *[1] * (like.ndim - 2))
+def entries(A: Array) -> Matrix:
+    """Of an array with the matrix axes first."""
+    return [list(jnp.unstack(row)) for row in jnp.unstack(A)]
 
 
-def transposed(A: Array) -> Array:
-    return A.swapaxes(0, 1)
+def upper(A: Array) -> Matrix:
+    return [[a if j >= i else None for j, a in enumerate(row)] for i, row in enumerate(entries(A))]
 
 
-def times(A: Array, x: Array) -> Array:
-    """Matrices by vectors."""
-    if len(x) > UNROLLED:
-        return jnp.einsum("ab...,b...->a...", A, x)
-    return sum((A[:, b] * x[b][None] for b in range(1, len(x))), A[:, 0] * x[0][None])
+def stacked(A: Matrix) -> Array:
+    shape = jnp.broadcast_shapes(*(a.shape for a in jax.tree.leaves(A)))
+    zero = jnp.zeros(shape, jax.tree.leaves(A)[0].dtype)
+    return jnp.stack([jnp.stack([zero if a is None else zero + a for a in row]) for row in A])
 
 
-def product(A: Array, B: Array) -> Array:
-    return times(A[:, :, None], B)
+def indexed(A: Any, index: Any) -> Any:
+    return jax.tree.map(lambda a: a[index], A)
 
 
-def _each(fn: Callable[[Array], Array], A: Array) -> Array:
-    return jax.vmap(fn, 2, 2)(A.reshape(*A.shape[:2], -1)).reshape(A.shape)
+def scaled(A: Any, factor: Array) -> Any:
+    return jax.tree.map(lambda a: a * factor, A)
 
 
-def upper_rows(A: Array) -> Array:
-    """For A = [S B] with S positive definite: [U U^-T B], for the upper-triangular U'U = S."""
-    count = len(A)
-    if count > UNROLLED:
-        U = _each(cholesky, A[:, :count])
-        return jnp.concatenate([U, product(transposed(_each(invert_upper, U)), A[:, count:])], 1)
-    rows = [A[:0]]
-    for i in range(count):
-        row = A[:1] * jax.lax.rsqrt(A[:1, :1])
-        A = A[1:, 1:] - transposed(row[:, 1 : count - i]) * row[:, 1:]
-        rows.append(jnp.pad(row, [(0, 0), (i, 0)] + [(0, 0)] * (A.ndim - 2)))
-    return jnp.concatenate(rows)
+def total(values: Iterable[Any]) -> Any:
+    present = [a for a in values if a is not None]
+    return reduce(operator.add, present) if present else None
 
 
-def pivots(U: Array) -> Array:
-    return jnp.moveaxis(jnp.diagonal(U), -1, 0) if len(U) > UNROLLED else _picked(U)
+def dot(a: Iterable[Any], b: Iterable[Any]) -> Any:
+    return total(x * y for x, y in zip(a, b, strict=True) if x is not None and y is not None)
 
 
-def _picked(U: Array) -> Array:
-    return jnp.concatenate([U[:0, 0], *(U[i, i][None] for i in range(len(U)))])
+def transposed(A: Matrix) -> Matrix:
+    return list(map(list, zip(*A, strict=True)))
 
 
-def log_det(U: Array) -> Array:
-    """Of the triangular part."""
-    return column_sums(jnp.log(pivots(U))) if len(U) else jnp.zeros(U.shape[2:], U.dtype)
+def times(A: Matrix, x: Sequence[Any]) -> list[Any]:
+    return [dot(row, x) for row in A]
 
 
-def substituted(U: Array, x: Array) -> Array:
-    """U^-1 x, for upper-triangular U."""
-    if len(x) > UNROLLED:
-        return times(_each(invert_upper, U), x)
-    found: list[Array] = []
+def product(A: Matrix, B: Matrix) -> Matrix:
+    return [times(transposed(B), row) for row in A]
+
+
+def squared(A: Matrix, diagonal: Any = None) -> Matrix:
+    """A A', plus a multiple of the identity."""
+    found: Matrix = [[None] * len(A) for _ in A]
+    for i, row in enumerate(A):
+        for j in range(i + 1):
+            found[i][j] = found[j][i] = total([dot(row, A[j]), diagonal if i == j else None])
+    return found
+
+
+def _less(a: Any, b: Any) -> Any:
+    return total([a, None if b is None else -b])
+
+
+def upper_rows(A: Matrix) -> tuple[Matrix, list[Array]]:
+    """For A = [S B] with S = U'U: [U U^-T B], and the reciprocals of U's diagonal."""
+    rows: Matrix = []
+    scales = []
+    for i, row in enumerate(A):
+        above = [earlier[i] for earlier in rows]
+        rest = [
+            _less(a, dot(above, [earlier[j] for earlier in rows])) for j, a in enumerate(row[i:], i)
+        ]
+        scales.append(jax.lax.rsqrt(rest[0]))
+        rows.append([None] * i + scaled(rest, scales[-1]))
+    return rows, scales
+
+
+def substituted(U: Matrix, scales: Sequence[Array], x: Sequence[Any]) -> list[Any]:
+    """U^-1 x, given the reciprocals of U's diagonal."""
+    found: list[Any] = []
     for i in reversed(range(len(x))):
-        found.insert(0, x[i] / U[i, i])
-        x = x[:i] - U[:i, i] * found[0][None]
-    return jnp.stack(found) if found else x
+        found.insert(0, scaled(_less(x[i], dot(U[i][i + 1 : len(x)], found)), scales[i]))
+    return found
 
 
-def inverted(U: Array) -> Array:
-    return substituted(U[:, :, None], identity(len(U), U))
+def inverted(U: Matrix, scales: Sequence[Array] | None = None) -> Matrix:
+    """Of an upper-triangular matrix."""
+    scales = [1 / row[i] for i, row in enumerate(U)] if scales is None else scales
+    units = ([1.0 if i == j else None for i in range(len(U))] for j in range(len(U)))
+    return transposed([substituted(U, scales, unit) for unit in units])
+
+
+def log_product(values: Sequence[Array]) -> Any:
+    """With one logarithm for each few, whose product is still within range."""
+    few = (values[start : start + 4] for start in range(0, len(values), 4))
+    return sum(jnp.log(reduce(operator.mul, each)) for each in few)

@@ -35,7 +35,9 @@ def _varying_part(groupings: Groupings, draws: Any, row: VaryingRows) -> Array:
     for grouping, part, root, index in each:
         effects, level = draws[effects_name(grouping)], index.astype(np.int32)
         turn = Seed(jnp.zeros(2, np.uint32)).fold(level, part.start).words[0] % count
-        new = stacks.times(root, jnp.roll(noise[:, part], turn.astype(np.int32), axis=0).T).T
+        new = jnp.stack(
+            stacks.times(root, list(jnp.roll(noise[:, part], turn.astype(np.int32), axis=0).T)), 1
+        )
         fitted = (level >= 0) & (level < effects.shape[1])
         total += jnp.where(fitted, effects[:, level], new) @ row.Z[part]
     return total

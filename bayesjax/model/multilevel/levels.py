@@ -11,17 +11,18 @@ from bayesjax.engine.keys import Seed
 from bayesjax.engine.tiles import POINT_VALUES
 from bayesjax.model.multilevel import sites as reduction
 from bayesjax.model.multilevel.design import Structure, Units, design_of, within_levels
-from bayesjax.model.multilevel.spreads import root_of
+from bayesjax.model.multilevel.spreads import natural_root, root_of, sds_and_correlations
 from bayesjax.model.multilevel.target import Likelihood
 from bayesjax.model.observed import observe
 from bayesjax.model.start import ProblemSummary
 from bayesjax.numerics import stacks
-from bayesjax.numerics.arrays import Array, column_sums
+from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Draws, unconstrained
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.numerics.points import shuffled_points
 from bayesjax.numerics.pytree import replace, static, struct
-from bayesjax.reduce.varying import Groupings, term_places
+from bayesjax.numerics.stacks import Matrix
+from bayesjax.reduce.varying import Grouping, Groupings, term_places
 from bayesjax.storage.schema import saved_as
 
 # Steps of Metropolis's method, which take effects from the stand-ins' Normal to their posterior.
@@ -53,8 +54,8 @@ class MultilevelSummary(ProblemSummary):
     levels: Any
 
 
-def natural_roots(draws: Draws, groupings: Groupings) -> list[Array]:
-    """Of each factor's covariance, `(q, q, draws)`."""
+def natural_roots(draws: Draws, groupings: Groupings) -> list[Matrix]:
+    """Of each factor's covariance, along the draws."""
     cor, first, found = draws.get("cor", draws.sd[:, :0]).T, 0, []
     for grouping, part in zip(groupings, term_places(groupings), strict=True):
         own = cor[first : (first := first + len(grouping.pairs))]
@@ -62,19 +63,12 @@ def natural_roots(draws: Draws, groupings: Groupings) -> list[Array]:
     return found
 
 
-def _standard_root(root: Array, axes: Array) -> Array:
+def _standard_root(root: Matrix, axes: Array, grouping: Grouping) -> Matrix:
     """Upper triangular again, wherever the constant column is."""
-    moved = stacks.product(
-        (2 * jnp.eye(len(axes), dtype=axes.dtype) - axes / jnp.diagonal(axes)[None])[..., None],
-        root,
-    )
-    moved /= jnp.diagonal(axes)[:, None, None]
-    columns, tiny = [], jnp.finfo(root.dtype).tiny
-    for a in reversed(range(len(root))):  # Gram-Schmidt on the rows, from the last
-        unit = moved[a] * jax.lax.rsqrt(column_sums(moved[a] ** 2) + tiny)[None]
-        columns.insert(0, stacks.times(moved, unit))
-        moved -= columns[0][:, None] * unit[None]
-    return jnp.stack(columns, 1)
+    sizes = jnp.diagonal(axes)
+    inverse = (2 * jnp.eye(len(axes), dtype=axes.dtype) - axes / sizes[None]) / sizes[:, None]
+    sd, cor = sds_and_correlations(natural_root(root, inverse, grouping), grouping)
+    return root_of(jnp.stack(sd), cor, grouping)
 
 
 def _corrected(
@@ -82,30 +76,35 @@ def _corrected(
     rest: Any,
     eta: Array,
     effects: list[Array],
-    roots: list[Array],
+    roots: list[Matrix],
     scale: Array,
     seed: Seed,
 ) -> list[Array]:
     """Every level of a factor moves at once, since given all else they are independent."""
     design, walks = rows.design, []
     for Z, index, own, root in zip(design.Z, design.index, effects, roots, strict=True):
-        q, inverse = len(Z), stacks.inverted(root * scale[None, None])[:, :, None]
+        inverse = stacks.indexed(stacks.inverted(stacks.scaled(root, scale)), None)
         weighted = (rows.stand_ins.weights[None, None] * Z[:, None] * Z[None]).T
         shown = (
             jax.ops.segment_sum(weighted, index, own.shape[1]).T[..., None]
             / scale[None, None, None] ** 2
         )
-        precision = shown + stacks.product(stacks.transposed(inverse), inverse)
-        walks.append((inverse, STEP / math.sqrt(q) * stacks.inverted(stacks.upper_rows(precision))))
+        prior = stacks.squared(stacks.transposed(inverse))
+        precision = [
+            list(map(stacks.total, zip(*both, strict=True)))
+            for both in zip(prior, stacks.entries(shown), strict=True)
+        ]
+        walk = stacks.inverted(*stacks.upper_rows(precision))
+        walks.append((inverse, stacks.scaled(walk, STEP / math.sqrt(len(Z)))))
 
     def sweep(number: Array, state: tuple) -> tuple:
         effects, eta, each = list(state[0]), *state[1:]
         for f, (inverse, walk) in enumerate(walks):
             old, index, own = effects[f], design.index[f], seed.fold(number, f)
-            step = stacks.times(walk, own.normal(0, old.shape, old.dtype))
+            step = jnp.stack(stacks.times(walk, list(own.normal(0, old.shape, old.dtype))))
             moved = eta + reduction.on_rows(design.Z[f], index, step)
             new = rows.each(moved[:, None], rest)[:, 0]
-            squares = [column_sums(stacks.times(inverse, u) ** 2) for u in (old, old + step)]
+            squares = [stacks.dot(*[stacks.times(inverse, list(u))] * 2) for u in (old, old + step)]
             rise = (
                 jax.ops.segment_sum(new - each, index, old.shape[1]) + (squares[0] - squares[1]) / 2
             )
@@ -142,8 +141,8 @@ def effect_draws(post: Any, draws: Draws, joint: bool) -> list[Array]:
         u = jax.vmap(lambda values: unconstrained(blocks, values), 0, 1)(flat)
         known = post.own_prior.sigma if post.own_prior.knows_noise else 1
         scale = draws.sigma if family.has_sigma else jnp.full_like(u[0], known)
-        each = zip(natural_roots(draws, own.groupings), units.axes, strict=True)
-        roots = [_standard_root(root / scale[None, None], axes) for root, axes in each]
+        each = zip(natural_roots(draws, own.groupings), units.axes, own.groupings, strict=True)
+        roots = [_standard_root(stacks.scaled(root, 1 / scale), *rest) for root, *rest in each]
         x = jnp.concatenate(
             [inverse @ (u[own.linear] - units.base[:, None]), -jnp.ones_like(u[:1])]
         )
@@ -155,7 +154,9 @@ def effect_draws(post: Any, draws: Draws, joint: bool) -> list[Array]:
             products = reduction.products(sites, roots[own.main])[0]
             products += reduction.crossed_prior(roots, own, len(products))[0]
             x = reduction.drawn(products / scale[None, None] ** 2, noise[q:], x)[0]
-        main = reduction.main_effects(sites, roots[own.main], scale, x, shared)[0][:, :, 0]
+        main = jnp.stack(reduction.main_effects(sites, roots[own.main], scale, x, shared)[0])[
+            :, :, 0
+        ]
         parts = jnp.split(x, np.cumsum([own.effects[f] for f in own.crossed], dtype=int))
         effects = [
             part.reshape(own.levels[f], -1, len(scale)).swapaxes(0, 1)
@@ -167,7 +168,7 @@ def effect_draws(post: Any, draws: Draws, joint: bool) -> list[Array]:
             eta += reduction.on_rows(design.Z[own.main], design.index[own.main], main)
             effects = _corrected(rows, rows.at(u), eta, effects, roots, scale, seed)
         each = zip(units.axes, effects, strict=True)
-        return [stacks.times(axes[..., None, None], standard).T for axes, standard in each]
+        return [jnp.einsum("ab,bjd->dja", axes, standard) for axes, standard in each]
 
     size = max(
         n

@@ -7,7 +7,9 @@ one matrix of products. Nothing is subtracted from it, so a large spread loses n
 Covariances are relative to the noise, and the points lie along a last axis.
 """
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +17,10 @@ import numpy as np
 
 from bayesjax.model.multilevel.design import Design, Structure
 from bayesjax.numerics import stacks
-from bayesjax.numerics.arrays import Array, column_sums
-from bayesjax.numerics.linalg import UNROLLED
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.stacks import Matrix
 from bayesjax.storage.schema import saved_as
 
 
@@ -63,38 +66,46 @@ def reduced(design: Design, weights: Array, response: Array, structure: Structur
 
 def level_totals(values: Array) -> Array:
     """The sum over levels, which are the first of two axes."""
-    return jnp.ones(len(values), values.dtype) @ values
+    # A product with ones that each problem has for itself is XLA's quickest sum.
+    return (values[:, 0] * 0 + 1) @ values
 
 
-def products(sites: Sites, root: Array) -> tuple[Array, Array]:
+def _shown(sites: Sites, root: Matrix) -> Matrix:
+    """What each level's rows make of standard Normal effects."""
+    return stacks.product(stacks.upper(sites.own[..., None]), stacks.indexed(root, None))
+
+
+def products(sites: Sites, root: Matrix) -> tuple[Array, Array]:
     """With the main effects integrated out: the products left, and half a log determinant."""
-    q, cross = len(root), sites.cross
-    B = stacks.product(sites.own[..., None], root[:, :, None])
-    unit = jnp.broadcast_to(stacks.identity(q, B), B.shape)
-    factor = stacks.upper_rows(
-        jnp.concatenate([unit + stacks.product(B, stacks.transposed(B)), unit], 1)
-    )
-    precision = stacks.product(stacks.transposed(factor[:, q:]), factor[:, q:])
-    if cross.shape[1] <= UNROLLED:  # one product of matrices then serves all points
-        pairs = cross[:, None, :, None] * cross[None, :, None]
-        between = jnp.einsum("abcdj,abjp->cdp", pairs, precision)
+    rows, scales = stacks.upper_rows(stacks.squared(_shown(sites, root), 1))
+    precision, cross = stacks.squared(stacks.inverted(rows, scales)), sites.cross
+    if cross.shape[1] <= stacks.MAX_SIZE:  # a product of matrices then serves all the points
+        first, second = np.triu_indices(cross.shape[1])
+        places = np.zeros((cross.shape[1],) * 2, int)
+        places[first, second] = places[second, first] = np.arange(len(first))
+        pairs = cross[:, None, first] * cross[None, :, second]
+        terms = (
+            (pairs[a, b] + pairs[b, a] if a > b else pairs[a, a]) @ each
+            for a, row in enumerate(precision)
+            for b, each in enumerate(row[: a + 1])
+        )
+        between = stacks.total(terms)[places]
     else:
-        weighted = stacks.product(precision, cross[..., None])
-        between = jnp.einsum("acj,adjp->cdp", cross, weighted)
-    return sites.within[..., None] + between, level_totals(stacks.log_det(factor))
+        weighted = stacks.times(stacks.indexed(precision, None), cross[..., None])
+        between = jnp.einsum("acj,adjp->cdp", cross, jnp.stack(weighted))
+    return sites.within[..., None] + between, -level_totals(stacks.log_product(scales))
 
 
-def crossed_prior(roots: list[Array], structure: Structure, size: int) -> tuple[Array, Array]:
+def crossed_prior(roots: list[Matrix], structure: Structure, size: int) -> tuple[Any, Any]:
     """Their precision, in a matrix of `size`, and half the log determinant of its inverse."""
-    points, start = roots[0].shape[-1], 0
-    precision, log_det = jnp.zeros((size, size, points), roots[0].dtype), 0 * roots[0][0, 0]
+    start, precision, log_det = 0, 0, 0
     for f in structure.crossed:
-        inverse, count, own = stacks.inverted(roots[f]), structure.levels[f], structure.effects[f]
-        one = stacks.product(stacks.transposed(inverse), inverse)
+        count, own = structure.levels[f], structure.effects[f]
+        one = stacks.stacked(stacks.squared(stacks.transposed(stacks.inverted(roots[f]))))
         each = np.eye(count, dtype=bool)[:, None, :, None, None] * one[None, :, None]
-        part = slice(start, start := start + own)
-        precision = precision.at[part, part].set(each.reshape(own, own, points))
-        log_det += count * stacks.log_det(roots[f])
+        margins = start, size - (start := start + own)
+        precision += jnp.pad(each.reshape(own, own, -1), (margins, margins, (0, 0)))
+        log_det += count * stacks.log_product([row[a] for a, row in enumerate(roots[f])])
     return precision, log_det
 
 
@@ -104,30 +115,49 @@ def drawn(products: Array, noise: Array, given: Array) -> tuple[Array, Array]:
     Also give half the log determinant of those others' precision.
     """
     count = len(noise)
-    rows = stacks.upper_rows(products[:count])
-    found = stacks.substituted(rows[:, :count], noise - stacks.times(rows[:, count:], given))
-    given = jnp.broadcast_to(given, (len(given), found.shape[1]))
-    return jnp.concatenate([found, given]), stacks.log_det(rows)
+    if count > stacks.MAX_SIZE:
+        U = jax.vmap(cholesky, 2)(products[:count, :count])
+        inverse, pull = (
+            jax.vmap(invert_upper)(U),
+            jnp.einsum("abp,bp->pa", products[:count, count:], given),
+        )
+        noise -= jnp.einsum("pba,pb->ap", inverse, pull)
+        found = jnp.einsum("...ab,b...->a...", inverse, noise)
+        log_det = jnp.log(jnp.diagonal(U, axis1=1, axis2=2)).sum(1)
+        return jnp.concatenate(
+            [found, jnp.broadcast_to(given, (len(given), noise.shape[1]))]
+        ), log_det
+    rows, scales = stacks.upper_rows(stacks.entries(products[:count]))
+    rest = [own - stacks.dot(row[count:], given) for own, row in zip(noise, rows, strict=True)]
+    x = jnp.broadcast_arrays(*stacks.substituted(rows, scales, rest), *given, noise.sum(0))
+    return jnp.stack(x[:-1]), -stacks.log_product(scales)
+
+
+def squared_length(products: Array, x: Array) -> Array:
+    if len(x) > stacks.MAX_SIZE:
+        return jnp.einsum("ap,abp,bp->p", x, products, x)
+    return stacks.dot(x, stacks.times(stacks.entries(products), list(x)))
 
 
 def main_effects(
-    sites: Sites, root: Array, scale: Array, x: Array, noise: Array
-) -> tuple[Array, Array]:
+    sites: Sites, root: Matrix, scale: Array, x: Array, noise: Array
+) -> tuple[list[Array], Array]:
     """Given x, from `noise` of shape `(q, levels, nodes, points)`, or 1 for any but the first.
 
     Also give the effects' squared lengths under their prior.
     """
-    q, B = len(root), stacks.product(sites.own[..., None], root[:, :, None])
-    residual = -jnp.einsum("acj,cp->ajp", sites.cross, x / scale[None])
-    precision = stacks.identity(q, B) + stacks.product(stacks.transposed(B), B)
-    inverse = stacks.inverted(stacks.upper_rows(precision))
-    centre = stacks.times(stacks.transposed(stacks.product(B, inverse)), residual)
-    standard = stacks.times(inverse[:, :, :, None], centre[:, :, None] + noise)
-    effects = stacks.times((root * scale[None, None])[:, :, None, None], standard)
-    return effects, column_sums(standard**2)
+    across = stacks.transposed(_shown(sites, root))
+    pull = stacks.times(across, [cross.T @ (-x / scale[None]) for cross in sites.cross])
+    both = [[*row, own] for row, own in zip(stacks.squared(across, 1), pull, strict=True)]
+    rows, scales = stacks.indexed(stacks.upper_rows(both), np.s_[:, None])
+    standard = stacks.substituted(
+        rows, scales, [row[-1] + own for row, own in zip(rows, noise, strict=True)]
+    )
+    effects = stacks.times(stacks.indexed(stacks.scaled(root, scale), np.s_[None, None]), standard)
+    return effects, stacks.dot(standard, standard)
 
 
-def on_rows(Z: Array, index: Array, effects: Array) -> Array:
-    """What effects `(q, levels, ...)` add to each row."""
-    Z = Z.reshape(*Z.shape, *[1] * (effects.ndim - 2))
-    return column_sums(Z * effects.at[:, index].get(mode="promise_in_bounds"))
+def on_rows(Z: Array, index: Array, effects: Sequence[Array]) -> Array:
+    """What q effects, each `(levels, ...)`, add to each row."""
+    Z = Z.reshape(*Z.shape, *[1] * (effects[0].ndim - 1))
+    return stacks.dot(Z, [own.at[index].get(mode="promise_in_bounds") for own in effects])

@@ -1,8 +1,8 @@
 """The covariance between a factor's levels: its prior, and coordinates in which it is near Normal.
 
-With J levels that each measure an effect to within s, the rows tell asinh(sd / s) to about
-J^-1/2, or near zero to J^-1/4. There the coordinate bends, so that a density which is flat at zero
-gets a Normal's tail. A correlation's coordinate is what the levels' noisy estimates would show,
+With J levels that each measure an effect to within s, the rows tell log(1 + sd^2 / s^2) / 2
+to about (2 J)^-1/2. Near zero that coordinate bends, so that a density which is flat in the sd
+there gets a Normal's tail. A correlation's coordinate is what the levels' noisy estimates would show,
 which the rows tell equally well whatever the sds are.
 
 Every array has the points along its last axis.
@@ -20,6 +20,7 @@ from bayesjax.numerics import stacks
 from bayesjax.numerics.arrays import Array, column_sums
 from bayesjax.numerics.pytree import static, struct
 from bayesjax.numerics.special import softplus
+from bayesjax.numerics.stacks import Matrix
 from bayesjax.priors.density import log_prob, normal_shape
 from bayesjax.reduce.varying import Grouping
 
@@ -28,8 +29,9 @@ from bayesjax.reduce.varying import Grouping
 class Spread:
     """For standardised terms. Its sds are relative to a `scale`: the noise, if there is one."""
 
-    error: Array  # (q,): s
+    error: Array  # s
     levels: Array  # how many have rows
+    telling: Array  # J: as many, less what their noise hides of a typical sd
     unit: Array  # the mean of an sd's default prior
     shape: Array  # of the LKJ prior
     stated: tuple[Any, ...]  # the prior of each sd times its `stretch`, or None for the default
@@ -47,8 +49,9 @@ class Spread:
     ) -> "Spread":
         """`information` is a typical level's precision for each term, at a scale of 1."""
         levels = jnp.maximum(levels, 1).astype(information.dtype)
-        error = (information + (scale / unit) ** 2 / jnp.sqrt(levels)) ** -0.5
-        return Spread(error, levels, unit, grouping=grouping, **prior)
+        precision = information + (scale / unit) ** 2
+        telling = levels * (information / precision) ** 2 + 2
+        return Spread(precision**-0.5, levels, telling, unit, grouping=grouping, **prior)
 
     @property
     def size(self) -> int:
@@ -62,78 +65,84 @@ class Spread:
                 low, high = (jnp.abs(centre + side / tightness) for side in (-0.5, 0.5))
                 own = jnp.clip(sd[a] * scale * self.stretch[a], jnp.minimum(low, high), high)
                 sd = sd.at[a].set((own / (scale * self.stretch[a])).astype(sd.dtype))
-        own = jnp.arcsinh(jnp.clip(sd / self.error, self.levels**-0.25 / 2, 1e8))
-        return jnp.pad(own, (0, self.size - len(own))), jnp.full(
-            self.size, (2 * self.levels + 4) ** -0.5
-        )
+        own = jnp.log1p((sd / self.error) ** 2) / 2
+        width = jnp.full(self.size, (2 * self.telling) ** -0.5)
+        return jnp.pad(own, (0, self.size - len(own))), width
 
     def _sds(self, u: Array) -> tuple[Array, Array]:
         """sd / s, and the log of its slope."""
-        width = self.levels**-0.25 / 2
+        width = self.telling**-0.5 / 2
         x = u / width
         root = jnp.sqrt(1 + x**2)
         below = jnp.where(x > 0, 1 / (root + jnp.abs(x)), root - x) ** 2
         bent = x - below / 8
         soft = softplus(bent)
-        ratio = jnp.sinh(width * soft)
-        return ratio, bent - soft + jnp.log((1 + ratio**2) * (1 + below / (4 * root)) ** 2) / 2
+        ratio = jnp.sqrt(jnp.expm1(2 * width * soft))
+        return ratio, bent - soft + jnp.log((1 / ratio + ratio) * (1 + below / (4 * root)))
 
-    def _correlated(self, u: Array, ratio: Array) -> tuple[Array, Array]:
+    def _correlated(self, u: Array, ratio: list[Array]) -> tuple[Matrix, Array]:
         """An upper-triangular root of the correlations, and the log prior of their coordinates."""
-        q, pairs, total = len(ratio), self.grouping.pairs, jnp.zeros_like(ratio[0])
-        if not pairs:
-            return stacks.identity(q, ratio[None]), total
-        first, second = np.array(pairs).T
-        shown = ratio**2 / (1 + ratio**2)
-        gain = jax.lax.rsqrt(shown[first] * shown[second] + (2 * self.shape + 1) / self.levels)
-        slant = jnp.sinh(gain * u)
-        places = np.eye(q, dtype=int)  # among a zero, a one and the slants
-        places[first, second] = 2 + np.arange(len(pairs))
-        rows = jnp.concatenate([total[None], total[None] + 1, slant])[places]
-        squares = column_sums(stacks.transposed(rows**2))
-        # Under LKJ, each row's slants are a multivariate t.
-        own = np.unique(first)
-        free, size = np.bincount(first)[own], np.repeat(self.grouping.sets, self.grouping.sets)[own]
-        power = self.shape + ((size - 1) / 2).astype(u.dtype)
-        constant = gammaln(power) - gammaln(power - (free / 2).astype(u.dtype))
-        total += constant.sum() - len(pairs) * math.log(math.pi) / 2
-        total += column_sums(jnp.log(gain**2 * (1 + slant**2))) / 2
-        total -= column_sums(power[:, None] * jnp.log(squares[own]))
-        return rows * jax.lax.rsqrt(squares)[:, None], total
+        shown, one = [own**2 / (1 + own**2) for own in ratio], jnp.ones_like(ratio[0])
+        rows: Matrix = [
+            [one if a == b else None for b in range(len(ratio))] for a in range(len(ratio))
+        ]
+        total = 0 * one
+        for (a, b), own in zip(self.grouping.pairs, u, strict=True):
+            gain = jax.lax.rsqrt(shown[a] * shown[b] + (2 * self.shape + 1) / self.telling)
+            rows[a][b] = jnp.sinh(gain * own)
+            total += jnp.log(gain**2 * (1 + rows[a][b] ** 2) / math.pi) / 2
+        for run in self.grouping.runs:  # under LKJ, each row's slants are a multivariate t
+            power = self.shape + (len(run) - 1) / 2
+            for a in run[:-1]:
+                squares = stacks.dot(rows[a], rows[a])
+                total += (
+                    gammaln(power) - gammaln(power - (run[-1] - a) / 2) - power * jnp.log(squares)
+                )
+                rows[a] = stacks.scaled(rows[a], jax.lax.rsqrt(squares))
+        return rows, total
 
-    def __call__(self, u: Array, scale: Array) -> tuple[Array, Array]:
+    def __call__(self, u: Array, scale: Array) -> tuple[Matrix, Array]:
         """An upper-triangular root of the relative covariance, and the log prior of `u`."""
-        q = len(self.error)
+        q = len(self.grouping.terms)
         ratio, log_slope = self._sds(u[:q])
-        rows, total = self._correlated(u[q:], ratio)
-        sd = self.error[:, None] * ratio
-        total += column_sums(log_slope) + jnp.log(self.error).sum() + q * jnp.log(scale)
+        rows, total = self._correlated(u[q:], list(ratio))
+        sd = self.error * ratio
+        total += column_sums(log_slope) + q * jnp.log(self.error * scale)
         for d, own, stretch in zip(self.stated, sd * scale[None], self.stretch, strict=True):
             if d is None:
                 total -= own / self.unit + jnp.log(self.unit)
             else:
                 total += jax.vmap(lambda x, d=d: log_prob(d, x))(own * stretch) + jnp.log(stretch)
-        return sd[:, None] * rows, total
+        return list(map(stacks.scaled, rows, sd)), total
 
 
-def sds_and_correlations(root: Array, grouping: Grouping) -> tuple[Array, Array]:
-    cov = stacks.product(root, stacks.transposed(root))
-    sd = jnp.sqrt(stacks.pivots(cov))
-    found = (cov[a, b][None] / (sd[a] * sd[b])[None] for a, b in grouping.pairs)
-    return sd, jnp.concatenate([sd[:0], *found])
+def natural_root(root: Matrix, axes: Array, grouping: Grouping) -> Matrix:
+    """For the terms that `axes` makes of these. It mixes only those that are correlated."""
+    run = np.repeat(np.arange(len(grouping.sets)), grouping.sets)
+    mixing = [
+        [a if run[i] == run[j] else None for j, a in enumerate(row)]
+        for i, row in enumerate(stacks.entries(axes))
+    ]
+    return stacks.product(mixing, root)
 
 
-def root_of(sd: Array, cor: Array, grouping: Grouping) -> Array:
+def sds_and_correlations(root: Matrix, grouping: Grouping) -> tuple[list[Array], list[Array]]:
+    cov = stacks.squared(root)
+    sd = [jnp.sqrt(row[a]) for a, row in enumerate(cov)]
+    return sd, [cov[a][b] / (sd[a] * sd[b]) for a, b in grouping.pairs]
+
+
+def root_of(sd: Array, cor: Array, grouping: Grouping) -> Matrix:
     """The inverse of `sds_and_correlations`, for draws that may have been rounded."""
-    matrix = jnp.broadcast_to(stacks.identity(len(sd), sd[None]), (len(sd), *sd.shape))
-    for (a, b), value in zip(grouping.pairs, cor, strict=True):
-        matrix = matrix.at[a, b].set(value).at[b, a].set(value)
-    columns, least = [], jnp.finfo(sd.dtype).eps
-    for a in reversed(range(len(sd))):
-        column = jnp.clip(
-            matrix[:, a] * jax.lax.rsqrt(jnp.maximum(matrix[a, a], least))[None], -1, 1
-        )
-        column = column.at[a + 1 :].set(0).at[a].max(least**0.5)
-        matrix -= column[:, None] * column[None]
-        columns.insert(0, column)
-    return jnp.maximum(sd, jnp.finfo(sd.dtype).tiny ** 0.25)[:, None] * jnp.stack(columns, 1)
+    info, given = jnp.finfo(sd.dtype), dict(zip(grouping.pairs, cor, strict=True))
+    rows: Matrix = [[None] * len(sd) for _ in sd]
+    for run in grouping.runs:
+        for a in reversed(run):
+            left = jnp.ones_like(sd[0])
+            for b in reversed(range(a + 1, run.stop)):
+                known = stacks.dot(rows[a], rows[b])
+                found = (given[a, b] - (0 if known is None else known)) / rows[b][b]
+                rows[a][b] = jnp.clip(found, -jnp.sqrt(left), jnp.sqrt(left))
+                left = jnp.maximum(left - rows[a][b] ** 2, info.eps)
+            rows[a][a] = jnp.sqrt(left)
+    return list(map(stacks.scaled, rows, jnp.maximum(sd, info.tiny**0.25)))

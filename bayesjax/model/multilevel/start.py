@@ -23,7 +23,7 @@ from bayesjax.model.multilevel.search import searched
 from bayesjax.model.multilevel.sites import Sites
 from bayesjax.model.multilevel.spreads import Spread
 from bayesjax.model.multilevel.stand_ins import StandIns, predictor_units
-from bayesjax.model.multilevel.target import CommonPrior, Likelihood, MultilevelTarget
+from bayesjax.model.multilevel.target import CommonPrior, Conditional, Likelihood, MultilevelTarget
 from bayesjax.model.observed import Observed, observe
 from bayesjax.model.regression import blocks_of, mixing_of
 from bayesjax.model.rough import linearised_fit, rough_frame, rough_status
@@ -32,7 +32,7 @@ from bayesjax.model.start import MAX_DENSITY_ROUNDING, MAX_FLOAT32_ERROR
 from bayesjax.model.target import Affine, Start
 from bayesjax.numerics import stacks
 from bayesjax.numerics.arrays import Array, cast
-from bayesjax.numerics.linalg import invert_upper
+from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.priors.density import Density
@@ -92,7 +92,7 @@ def reduce_levels(
 
 def _within_noise(sites: Sites, count: Array, total: Array) -> Array:
     """The noise that the rows show within the main levels, if they can."""
-    df = count - jnp.sum(stacks.pivots(sites.own) > 0)
+    df = count - jnp.sum(jnp.diagonal(sites.own) > 0)
     found = jnp.sqrt(sites.within_y[-1] / jnp.maximum(df, 1))
     return jnp.where((df > 2) & (found > 0), jnp.minimum(found, total), total / 2)
 
@@ -132,7 +132,7 @@ def _spreads(
     )
     for grouping, part, axes, (levels, weight, shown) in each:
         own = {"shape": prior.cor, "stated": tuple(prior.sd[part]), "stretch": jnp.diagonal(axes)}
-        spread = Spread.of(grouping, jnp.full(len(axes), weight), levels, unit, scale, **own)
+        spread = Spread.of(grouping, weight, levels, unit, scale, **own)
         sd = spread.error * jnp.sqrt(jnp.maximum(shown / scale**2 - 1, 0))
         spreads.append(spread)
         starts.append(spread.start(sd, scale))
@@ -149,9 +149,9 @@ def _softened(target: MultilevelTarget, sd: Array) -> tuple[MultilevelTarget, Ar
     target = replace(target, bend=replace(bend, sd=sd))
     if own.bounded:
         at, first = target.conditional(frame.base[free:, None]), own.num_crossed + free
-        rows = stacks.upper_rows(at.precision[:-1])[first:, first:, 0]
-        root = target.units.root[free:, free:] @ invert_upper(rows[:, :-1])
-        mean = target.units.base[free:] + root @ rows[:, -1]
+        inverse = invert_upper(cholesky(at.precision[:-1, :-1, 0]))
+        root = target.units.root[free:, free:] @ inverse[first:, first:]
+        mean = target.units.base[free:] + root @ (at.precision[:-1, -1, 0] @ inverse)[first:]
         sd, part = (
             sd.at[np.array(own.bounded)].set(jnp.linalg.norm(root, axis=1)),
             free + np.arange(len(root)),
@@ -204,12 +204,16 @@ def _refreshed(target: MultilevelTarget, number: Array) -> tuple[MultilevelTarge
     return jax.lax.fori_loop(0, sweeps, sweep, (target, jnp.array(False)))
 
 
-def _holds_in_float32(target: MultilevelTarget) -> Array:
-    rows, own = target.likelihood, target.structure
-    u = target.conditional(target.frame.base[len(own.free) :, None]).u
-    given = rows, rows.stand_ins.centre[:, None, None], rows.at(u)
-    rows, *rest = cast(given, np.float32)
-    return jnp.sqrt(jnp.sum(rows.each(*rest) ** 2)) < 4 * MAX_FLOAT32_ERROR
+def _holds_in_float32(target: MultilevelTarget, at: Conditional) -> Array:
+    """The products lose digits as they grow, and as a level's rows outweigh its prior."""
+    eps, rows = np.finfo(np.float32).eps, target.likelihood
+    root = stacks.stacked(at.roots[target.structure.main])
+    outweighs = jnp.sum(root**2) * jnp.max(target.sites.own**2)
+    error = eps * (target.count + at.products[-1, -1, 0] * (rows is None)) * (1 + outweighs / 100)
+    if rows is not None:  # the baseline was found in full precision
+        rows, *rest = cast((rows, rows.stand_ins.centre[:, None, None], rows.at(at.u)), np.float32)
+        error += jnp.sqrt(jnp.sum(rows.each(*rest) ** 2)) / 4
+    return error < MAX_FLOAT32_ERROR
 
 
 def _gathered(source: Any, family: Family, structure: Structure, dtype: Any) -> Observed:
@@ -251,7 +255,8 @@ def start_multilevel(
     rough, dropped = rough_frame(data, family, family.blocks, density, fit, noise)
     dropped *= jnp.where(fit.lengths > 0, fit.lengths, 1)
     mixing = mixing_of(data, density, len(rough.base), centres and family.has_intercept)
-    spreads, starts = _spreads(reduced, prior, unit, noise if family.has_sigma else known)
+    scale = noise if family.has_sigma else known
+    spreads, starts = _spreads(reduced, prior, unit, scale)
 
     free, sd = len(structure.free), jnp.linalg.norm(rough.basis, axis=0)
     bounded, others = np.array(structure.bounded, int), np.array(structure.others, int)
@@ -269,13 +274,13 @@ def start_multilevel(
     pull = _pull(density, mixing, dropped, rough.base, reduced.units, structure)
     target = MultilevelTarget(
         frame=Affine(jnp.concatenate(base), block_diag(jnp.eye(free, dtype=dtype), *widths)),
-        log_constant=data.log_constant + density.log_det,
+        log_constant=data.log_constant + density.log_det - family.reduces * count * jnp.log(scale),
         units=reduced.units,
         sites=reduced.sites,
         spreads=spreads,
         prior=CommonPrior(replace(density, mixing=None, bend=None), mixing, dropped, pull),
         bend=density.bend,
-        noise=known,
+        noise=scale,
         count=count,
         likelihood=likelihood,
         seed=seed.fold(0, 5),
@@ -301,9 +306,9 @@ def start_multilevel(
         ),
         Status.ILL_CONDITIONED: eps * size > MAX_DENSITY_ROUNDING,
     }
-    status, single, kept = worst(status, verdict(checks)), None, None
+    status, kept = worst(status, verdict(checks)), None
+    single = _holds_in_float32(target, at) | ~is_usable(status)
     if likelihood is not None:
-        single = _holds_in_float32(target) | ~is_usable(status)
         kept = replace(target.likelihood.stand_ins, centre=None)
         if family.has_sigma:
             kept = replace(kept, weights=kept.weights * at.scale[0] ** 2)

@@ -20,7 +20,7 @@ from bayesjax.families.base import Family
 from bayesjax.model.multilevel import sites as reduction
 from bayesjax.model.multilevel.design import Design, Structure, Units
 from bayesjax.model.multilevel.sites import Sites
-from bayesjax.model.multilevel.spreads import Spread, sds_and_correlations
+from bayesjax.model.multilevel.spreads import Spread, natural_root, sds_and_correlations
 from bayesjax.model.multilevel.stand_ins import StandIns
 from bayesjax.model.regression import blocks_log_density
 from bayesjax.model.target import Affine, Target
@@ -30,6 +30,7 @@ from bayesjax.numerics.blocks import Block, Values, constrained, natural
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.numerics.points import normal_points
 from bayesjax.numerics.pytree import replace, static, struct
+from bayesjax.numerics.stacks import Matrix
 from bayesjax.priors.density import Density
 from bayesjax.reduce.rows import Rows
 
@@ -102,7 +103,7 @@ class Conditional:
 
     u: Array  # the common parameters, unconstrained; those that are free are still 0
     scale: Array
-    roots: list[Array]
+    roots: list[Matrix]
     log_prior: Array
     given: Array  # the end of x
     products: Array  # over x, from the rows with the main effects removed
@@ -122,7 +123,7 @@ class MultilevelTarget(Target):
     spreads: tuple[Spread, ...]
     prior: CommonPrior
     bend: Any  # for bounds
-    noise: Array  # the scale, for a family with no sigma
+    noise: Array  # the scale, or a typical one if it is the family's sigma
     count: Array  # of the rows
     likelihood: Any  # None for the Gaussian family
     seed: Seed
@@ -174,7 +175,7 @@ class MultilevelTarget(Target):
 
     @property
     def cost(self) -> int:
-        return 8 * self.width
+        return 64 * self.width
 
     def in_single(self) -> Self:
         return replace(self, single=True)
@@ -219,18 +220,30 @@ class MultilevelTarget(Target):
         scale = jnp.broadcast_to(self.noise, log_prior.shape)
         if self.family.has_sigma:
             scale = jax.vmap(lambda u: natural(self.family.blocks, u).sigma, 1)(u[k:])
-        found = [spread(own, scale) for spread, own in zip(self.spreads, coordinates, strict=True)]
-        roots, free = [root for root, _ in found], len(own.free)
-        given = -jnp.ones_like(u[:1])
+        given, free = -jnp.ones_like(u[:1]), len(own.free)
         if own.bounded:
             moved = u[np.array(own.bounded)] - units.base[free:, None]
             given = jnp.concatenate([invert_upper(units.root[free:, free:]) @ moved, given])
-        products, log_det = reduction.products(self.sites, roots[own.main])
-        crossed, crossed_det = reduction.crossed_prior(roots, own, len(products))
-        log_prior += sum(each for _, each in found) - crossed_det - own.num_crossed * jnp.log(scale)
+        inputs = self.spreads, coordinates, scale, given, self.sites, self.prior.pull
+        spreads, coordinates, scale, given, sites, pull = self._rounded(inputs)
+        roots, priors = zip(
+            *(spread(own, scale) for spread, own in zip(spreads, coordinates, strict=True)),
+            strict=True,
+        )
+        products, log_det = reduction.products(sites, roots[own.main])
+        crossed, crossed_det = reduction.crossed_prior(list(roots), own, len(products))
+        log_prior += sum(priors) - crossed_det - own.num_crossed * jnp.log(scale)
         products, crossed = (a * scale[None, None] ** -2 for a in (products, crossed))
-        precision = products + crossed + self.prior.pull[..., None]
-        return Conditional(u, scale, roots, log_prior, given, products, log_det, crossed, precision)
+        precision = products + crossed + pull[..., None]
+        return Conditional(
+            u, scale, list(roots), log_prior, given, products, log_det, crossed, precision
+        )
+
+    def _rounded(self, tree: Any, rows: bool = False) -> Any:
+        """Crossed effects are nearly collinear with an intercept, so only `rows` then round."""
+        return (
+            cast(tree, np.float32) if self.single and (rows or not self.structure.crossed) else tree
+        )
 
     def _over_levels(self, at: Conditional, u: Array, x: Array, noise: Array) -> Array:
         """The log likelihood, with the main effects integrated out or made from `noise`."""
@@ -241,7 +254,7 @@ class MultilevelTarget(Target):
             nodes, log_weights = level_rule(q, self.fineness)
             nodes = nodes.astype(x.dtype)[:, None, :, None]
         given = own, self.sites, at.roots[main], at.scale, x, own.at(u), nodes
-        own, sites, root, scale, x, rest, nodes = cast(given, np.float32) if self.single else given
+        own, sites, root, scale, x, rest, nodes = self._rounded(given, rows=True)
         effects, squares = reduction.main_effects(sites, root, scale, x, nodes)
         design = own.design
         eta = (design.offset[:, None] + design.columns @ x[:-1])[:, None]
@@ -263,10 +276,9 @@ class MultilevelTarget(Target):
             crossed_noise, total = noise, jnp.sum(noise**2, axis=0) / 2
         elif not crossed:
             crossed_noise = jnp.zeros((m, z.shape[1]), z.dtype)
-        x, log_det = reduction.drawn(
-            at.precision, jnp.concatenate([crossed_noise, free_noise]), at.given
-        )
-        free = units.base[:, None] + stacks.times(units.root[..., None], x[m:-1])
+        noise = self._rounded(jnp.concatenate([crossed_noise, free_noise]))
+        x, log_det = reduction.drawn(at.precision, noise, at.given)
+        free = units.base[:, None] + units.root @ x[m:-1].astype(z.dtype)
         u = at.u.at[np.array(own.free, int)].set(free[: len(own.free)])
         total += (
             at.log_prior
@@ -275,19 +287,20 @@ class MultilevelTarget(Target):
             + jax.vmap(lambda u: self.prior(u, self.family), 1)(u)
         )
         if self.likelihood is None:
-            squares = column_sums(x * stacks.times(at.products + at.crossed, x))
-            total -= squares / 2 + self.count * jnp.log(at.scale)
+            total -= reduction.squared_length(at.products + at.crossed, x) / 2
+            total -= self.count * jnp.log(at.scale / self.noise)
         else:
             total += self._over_levels(at, u, x, main_noise)
-            total -= column_sums(x * stacks.times(at.crossed, x)) / 2
+            total -= reduction.squared_length(at.crossed, x) / 2 if m else 0
         each = [
-            sds_and_correlations(stacks.product(axes[..., None], root * at.scale[None, None]), g)
+            sds_and_correlations(natural_root(stacks.scaled(root, at.scale), axes, g), g)
             for axes, root, g in zip(units.axes, at.roots, own.groupings, strict=True)
         ]
+        spreads = [value for part in zip(*each, strict=True) for values in part for value in values]
         common = jax.vmap(
             lambda u: constrained(self.blocks[: 1 + len(self.family.blocks)], u), 1, 1
         )(u)
-        return total, jnp.concatenate([common, *(sd for sd, _ in each), *(cor for _, cor in each)])
+        return total, jnp.concatenate([common, jnp.stack(spreads)])
 
     def log_densities(self, z: Array) -> Array:
         return self._evaluate(z)[0]
