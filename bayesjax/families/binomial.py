@@ -76,6 +76,13 @@ class Bernoulli(Binomial):
     def log_prob(self, y: Array, at: Values) -> Array:
         return y * at.eta - softplus(at.eta)
 
+    def log_probs(self, rows: Rows, etas: Sequence[Array], blocks: Values) -> Array:
+        # These are summed, so the digits that log1p would keep are not worth its time.
+        eta = etas[0]
+        return (
+            rows.y[:, None] * eta - (eta + jnp.abs(eta)) / 2 - jnp.log(1 + jnp.exp(-jnp.abs(eta)))
+        )
+
     def summed(
         self, rows: Rows, power: Array, etas: Sequence[Array], blocks: Values, unweighted: bool
     ) -> Array:

@@ -95,7 +95,7 @@ def around_mode(start: Start, target: Target) -> Proposal:
     if not target.is_log_concave:  # a tail may be long, so each axis is as wide as its flatter side
         flatter = jnp.minimum(jnp.diagonal(down), -jnp.diagonal(up)) / PROBE
         scale = jnp.where(curvature > 0, jnp.clip(flatter, 1 / 4, 1), 1) ** -0.5
-        scale *= 1 if target.is_transported else 1 + MARGIN / (2 * target.size)
+        scale *= 1 + MARGIN / ((4 if target.is_transported else 2) * target.size)
         bends += jnp.triu(bends, 1) * (scale[None] - 1)
     return Proposal(Affine(shift, jnp.diag(scale)), _in_units(bends))
 

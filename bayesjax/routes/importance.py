@@ -107,7 +107,8 @@ def answer(
     checks["log_evidence"] = total - math.log(points.count) + target.log_constant
     failed = {
         Status.SEVERAL_MODES: weighing.misses_a_mode(start, target, bent, weights),
-        Status.POOR_APPROXIMATION: ~start.at_mode | target.strays(),
+        Status.POOR_APPROXIMATION: ~start.at_mode
+        | (target.in_single() if points.single else target).strays(),
     }
 
     def blank(tree: Any) -> Any:

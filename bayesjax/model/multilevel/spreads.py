@@ -1,8 +1,8 @@
 """The covariance between a factor's levels: its prior, and coordinates in which it is near Normal.
 
-With J levels that each measure an effect to within s, the rows tell log(1 + sd^2 / s^2) / 2
-to about (2 J)^-1/2. Near zero that coordinate bends, so that a density which is flat in the sd
-there gets a Normal's tail. A correlation's coordinate is what the levels' noisy estimates would show,
+With J levels that each measure an effect to within s, the rows tell log(1 + sd^2 / s^2) / 2 to
+about (2 J)^-1/2. Near zero that coordinate bends, so that a density which is flat in the sd there
+gets a Normal's tail. A correlation's coordinate is what the levels' noisy estimates would show,
 which the rows tell equally well whatever the sds are.
 
 Every array has the points along its last axis.

@@ -36,7 +36,7 @@ from bayesjax.reduce.rows import Rows
 
 # For a level with q effects, the nodes along each axis in three ever finer rules; and with more
 # effects, the nodes in all.
-AXIS_NODES = {1: (5, 13, 27), 2: (4, 8, 14), 3: (3, 5, 8)}
+AXIS_NODES = {1: (5, 11, 21), 2: (4, 7, 12), 3: (3, 5, 8)}
 SPREAD_NODES = (64, 256, 1024)
 # A rule is trusted if the next moves the log density by less than this, so many sds out.
 MAX_RULE_ERROR, RULE_REACH = 0.2, 2.5
