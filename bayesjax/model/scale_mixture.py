@@ -23,10 +23,11 @@ from bayesjax.model.scales import density_of
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block
 from bayesjax.numerics.least_squares import Solution, least_squares
-from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.quadrature import COARSE, FINE, Panels, Resolution, find_panels
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.priors.density import Density, block_log_density, scalar
+from bayesjax.priors.population import LEAST_SHARE
 from bayesjax.reduce.factor import Factor
 
 # An expectation that gets this share from the last node of an unbounded tail has not converged.
@@ -42,11 +43,21 @@ class Branch:
     noise: Any  # the distribution of sigma, or None for flat
     panels: Panels
 
-    def log_mass(self, low: Array = -jnp.inf, high: Array = jnp.inf) -> tuple[Array, Array]:
-        """Nodes in log sigma between two limits, and the log of the evidence at each."""
+    def log_mass(
+        self, low: Array = -jnp.inf, high: Array = jnp.inf, plain: bool = False
+    ) -> tuple[Array, Array]:
+        """Nodes in log sigma between two limits, and the log of the evidence at each.
+
+        If `plain`, it has a derivative by those limits only.
+        """
         x, weights = self.panels.nodes(low, high)
         none = jnp.zeros((0, len(self.found.base)), x.dtype)
-        density = given_sigma(self.problem, self.found, x, none)[0] + _log_prior(self.noise, x)
+        own = (
+            self.found.log_evidence(x)
+            if plain
+            else given_sigma(self.problem, self.found, x, none)[0]
+        )
+        density = own + _log_prior(self.noise, x)
         return x, jnp.where(
             weights > 0, density + jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf
         )
@@ -127,19 +138,18 @@ class ScaleMixture:
         last = jnp.sum((self.weights * values)[:, -1], where=~self.branches.panels.bounded)
         return last > MAX_TAIL_SHARE * self.expect(values)
 
-    def sigma_tail(self, log_sigma: Array, upper: bool) -> Array:
+    def sigma_tail(self, log_sigma: Array, upper: bool, plain: bool = False) -> Array:
         limit = {"low" if upper else "high": log_sigma}
-        log_mass = jax.vmap(lambda one: one.log_mass(**limit)[1])(self.branches)
+        log_mass = jax.vmap(lambda one: one.log_mass(**limit, plain=plain)[1])(self.branches)
         return jnp.exp(log_mass - self.log_totals[:, None]).sum()
 
 
-def scale_mixture(factor: Factor, prior: Any, family: Family, own_rows_seen: bool) -> ScaleMixture:
-    """With `own_rows_seen` the draws were learnt from these rows too, so stay equally likely."""
+def scale_mixture(factor: Factor, prior: Any, family: Family) -> ScaleMixture:
     k, span, perfect = factor.x.shape[1], None, jnp.array(False)
     data = observe(factor, family, factor.x.dtype)
     status = data.status
     if prior.is_population and prior.covers(k):
-        branches = jax.vmap(population_branch, (None, 0))(factor, prior)
+        branches = jax.vmap(population_branch, (None, 0))(factor, replace(prior, shares=None))
     else:
         if prior.is_population:
             each, resolution = jax.vmap(lambda draw: draw.one(k))(prior), COARSE
@@ -162,8 +172,15 @@ def scale_mixture(factor: Factor, prior: Any, family: Family, own_rows_seen: boo
     }
     status = worst(status, verdict(checks))
     log_mass = jnp.where(is_usable(status), log_mass, 0)
-    totals, log_draws = logsumexp(log_mass, axis=1), math.log(len(log_mass))
-    evidence = logsumexp(totals) - log_draws
-    totals = (totals if own_rows_seen else jnp.full_like(totals, evidence)) + log_draws
+    totals, stated = logsumexp(log_mass, axis=1), getattr(prior, "shares", None)
+    shares = jnp.full_like(totals, 1 / len(totals)) if stated is None else stated
+    log_shares = jnp.log(jnp.maximum(shares, jnp.finfo(shares.dtype).tiny))
+    evidence = logsumexp(totals + log_shares)
+    if not (prior.is_population and prior.is_own):
+        log_shares += totals - evidence
+    if stated is not None:
+        slight = log_shares[-1] < math.log(LEAST_SHARE)
+        log_shares = jax.nn.log_softmax(log_shares.at[-1].add(jnp.where(slight, -1e4, 0)))
+    totals -= log_shares
     weights = jnp.exp(log_mass - totals[:, None])
     return ScaleMixture(branches, log_sigma, weights, totals, evidence, span, status)

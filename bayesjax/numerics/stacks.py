@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.linalg import cholesky, invert_upper
 
 Matrix = list[list[Any]]
 MAX_SIZE = 8  # beyond which a library's routines are worth their cost for each matrix
@@ -59,15 +60,17 @@ def times(A: Matrix, x: Sequence[Any]) -> list[Any]:
 
 
 def product(A: Matrix, B: Matrix) -> Matrix:
+    if len(B) > MAX_SIZE:
+        return entries(jnp.einsum("ab...,bc...->ac...", stacked(A), stacked(B)))
     return [times(transposed(B), row) for row in A]
 
 
-def squared(A: Matrix, diagonal: Any = None) -> Matrix:
+def squared(A: Matrix, ridge: Any = None) -> Matrix:
     """A A', plus a multiple of the identity."""
     found: Matrix = [[None] * len(A) for _ in A]
     for i, row in enumerate(A):
         for j in range(i + 1):
-            found[i][j] = found[j][i] = total([dot(row, A[j]), diagonal if i == j else None])
+            found[i][j] = found[j][i] = total([dot(row, A[j]), ridge if i == j else None])
     return found
 
 
@@ -99,9 +102,26 @@ def substituted(U: Matrix, scales: Sequence[Array], x: Sequence[Any]) -> list[An
 
 def inverted(U: Matrix, scales: Sequence[Array] | None = None) -> Matrix:
     """Of an upper-triangular matrix."""
-    scales = [1 / row[i] for i, row in enumerate(U)] if scales is None else scales
+    scales = [1 / own for own in diagonal(U)] if scales is None else scales
     units = ([1.0 if i == j else None for i in range(len(U))] for j in range(len(U)))
     return transposed([substituted(U, scales, unit) for unit in units])
+
+
+def inverse_root(A: Matrix) -> Matrix:
+    """The upper-triangular V with V V' the inverse of A."""
+    if len(A) <= MAX_SIZE:
+        return inverted(*upper_rows(A))
+    whole = stacked(A)
+    each = jax.vmap(lambda A: invert_upper(cholesky(A)), 2, 2)
+    return upper(each(whole.reshape(len(A), len(A), -1)).reshape(whole.shape))
+
+
+def plus(A: Matrix, B: Matrix) -> Matrix:
+    return [list(map(total, zip(a, b, strict=True))) for a, b in zip(A, B, strict=True)]
+
+
+def diagonal(A: Matrix) -> list[Any]:
+    return [row[i] for i, row in enumerate(A)]
 
 
 def log_product(values: Sequence[Array]) -> Any:

@@ -12,15 +12,23 @@ from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace, static
 from bayesjax.priors.base import Prior
 from bayesjax.priors.density import Density, ScaledInverseChi, Scales
+from bayesjax.priors.jeffreys import Jeffreys
+from bayesjax.priors.rows import ConjugatePrior, PriorRows
+from bayesjax.reduce.factor import Factor
 from bayesjax.storage.schema import saved_as
+
+# A part of a group's posterior with less weight than this is left out. Otherwise the wide part,
+# however rare, would set the sd of every group with few rows.
+LEAST_SHARE = 0.02
 
 
 class Pooled(Prior):
     """Learn the prior from the batch, so that small groups borrow strength from the others.
 
-    The coefficients come from one Normal population with a full covariance, and in the Gaussian
-    family the noise variances from one scaled inverse chi-squared. With `coef=False` only the
-    variances are pooled, and the coefficients are flat. The result's `prior` is a `Population`.
+    The coefficients come from one Normal population with a full covariance, but for a rare group
+    that its own rows set apart. In the Gaussian family the noise variances come from one scaled
+    inverse chi-squared. With `coef=False` only those are pooled, and the coefficients are flat. The
+    result's `prior` is a `Population`.
     """
 
     is_normal = True
@@ -48,6 +56,8 @@ class Population(Prior, listed=False):
     In each draw the coefficients are Normal(`means`, `roots @ roots.T`), and the noise variance is
     Scaled-Inv-chi^2(`dfs`, `scales`^2). A part that was not learnt is None. `mean`, `cov`, `sd`,
     `df` and `scale` summarise the draws. Pass it as `prior=` to fit further groups.
+
+    If it has `shares`, its last draw is the wide part, and `share` is that part's.
     """
 
     is_normal = True
@@ -56,29 +66,46 @@ class Population(Prior, listed=False):
     roots: Array  # (draws, k, k), upper triangular
     dfs: Array  # (draws,)
     scales: Array
+    shares: Array = None
     terms: tuple[str, ...] | None = static(default=None)
-    settled: bool = static(default=True)  # whether the search for it finished
+    settled: bool = static(default=True)  # whether it passed its check
+    # Whether it is for one group whose rows it has seen, so that they leave the shares as they are.
+    is_own: bool = static(default=False)
+
+    @property
+    def main(self) -> Self:
+        """Without the wide part."""
+        if self.shares is None:
+            return self
+        rank = self.shares.ndim - 1
+        return jax.tree.map(
+            lambda a: a[(*[slice(None)] * rank, slice(-1))], replace(self, shares=None)
+        )
+
+    @property
+    def share(self) -> Array:
+        return 0.0 if self.shares is None else self.shares[..., -1]
 
     @property
     def mean(self) -> Array:
-        return None if self.means is None else self.means.mean(-2)
+        return None if self.means is None else self.main.means.mean(-2)
 
     @property
     def cov(self) -> Array:
         """The covariance between groups."""
-        return None if self.roots is None else (self.roots @ self.roots.mT).mean(-3)
+        return None if self.roots is None else (self.main.roots @ self.main.roots.mT).mean(-3)
 
     @property
     def sd(self) -> Array:
-        return None if self.roots is None else (self.roots**2).sum(-1).mean(-2) ** 0.5
+        return None if self.roots is None else (self.main.roots**2).sum(-1).mean(-2) ** 0.5
 
     @property
     def df(self) -> Array:
-        return None if self.dfs is None else namespace(self).median(self.dfs, axis=-1)
+        return None if self.dfs is None else namespace(self).median(self.main.dfs, axis=-1)
 
     @property
     def scale(self) -> Array:
-        return None if self.scales is None else namespace(self).median(self.scales, axis=-1)
+        return None if self.scales is None else namespace(self).median(self.main.scales, axis=-1)
 
     @property
     def batch(self) -> Shape:
@@ -93,10 +120,12 @@ class Population(Prior, listed=False):
             width = max(map(len, [*names, "term"]))
             lines.append(f"  {'term':{width}} {'mean':>11} {'+/-':>9} {'sd':>10}  correlation")
             correlation = np.asarray(self.cov) / np.outer(self.sd, self.sd)
-            for j, (name, error) in enumerate(zip(names, self.means.std(0), strict=True)):
+            for j, (name, error) in enumerate(zip(names, self.main.means.std(0), strict=True)):
                 row = " ".join(f"{value:5.2f}" for value in correlation[j, : j + 1])
                 numbers = f"{self.mean[j]:11.5g} {error:9.2g} {self.sd[j]:10.4g}"
                 lines.append(f"  {name:{width}} {numbers}  {row}")
+        if self.shares is not None:
+            lines.append(f"  {self.share:.2%} of the groups lie apart from these")
         if self.dfs is not None:
             lines.append(f"  sigma^2 ~ Scaled-Inv-chi^2(df={self.df:.4g}, scale={self.scale:.4g})")
         return "\n".join(lines)
@@ -144,8 +173,19 @@ class Population(Prior, listed=False):
         return replace(merged, means=mean, roots=root)
 
     def density(self, scales: Scales) -> Density:
-        """The approximate routes see a single Normal with the mixture's moments."""
-        first = jax.tree.leaves(self)[0]
-        return self.collapsed(jnp.full(len(first), 1 / len(first), first.dtype)).one(
-            len(scales.centre)
-        )
+        """The approximate routes see a single Normal with the main part's moments."""
+        first = jax.tree.leaves(self.main)[0]
+        weights = jnp.full(len(first), 1 / len(first), first.dtype)
+        return self.main.collapsed(weights).one(len(scales.centre))
+
+
+@saved_as("moderated")
+class Moderated(ConjugatePrior, listed=False):
+    """Flat coefficients, and the noise's prior that a population leaves for one group."""
+
+    is_flat = True
+    df: Array
+    scale: Array
+
+    def rows(self, factor: Factor) -> PriorRows:
+        return replace(Jeffreys().rows(factor), df=self.df, scale=self.scale)

@@ -1,5 +1,6 @@
 """A mixture of Normals over sigma, and over a learnt prior's draws. It is rebuilt on request."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -32,11 +33,9 @@ def num_components(prior: Any) -> int:
 class Mixture(Form):
     coef: Any  # the means and the sds
     sigma: Any
-    pooled: Any  # the prior that asked for a population to be learnt, if one did
 
     def view(self, post: Any) -> "MixtureView":
-        seen = self.pooled is not None
-        return MixtureView(post, scale_mixture(post.data, post.own_prior, post.family, seen))
+        return MixtureView(post, scale_mixture(post.data, post.own_prior, post.family))
 
     def block(self, post: Any, block: Block) -> Marginal:
         if block.name != "coef":
@@ -134,9 +133,19 @@ def _sigma_answer(post: Any, x: Array, question: Question) -> Array:
     mix, given = post.form.view(post).mix, x.astype(post.dtype)
     x = jnp.nan_to_num(given)
     if question.kind == "quantile":
-        edges = mix.branches.panels.edges
+        # The search needs no derivative by the rows, which costs more than all else. One more
+        # step of Newton's method gives the answer that derivative.
+        fixed = jax.lax.stop_gradient(mix)
+        edges, tail = (
+            fixed.branches.panels.edges,
+            partial(fixed.sigma_tail, upper=False, plain=True),
+        )
+        root = jax.lax.stop_gradient(solve_quantile(tail, x, edges.min(), edges.max()))
+        inside = jnp.where(jnp.isfinite(root), root, edges.mean())
+        miss = x - mix.sigma_tail(inside, False)
+        slope = jax.jvp(tail, (inside,), (jnp.ones_like(inside),))[1]
         found = jnp.exp(
-            solve_quantile(lambda v: mix.sigma_tail(v, False), x, edges.min(), edges.max())
+            root + (miss - jax.lax.stop_gradient(miss)) / jnp.where(slope > 0, slope, 1)
         )
     else:
         found = mix.sigma_tail(

@@ -22,7 +22,7 @@ from bayesjax.engine.tiles import loop_tile, piece_size, slices
 from bayesjax.families.base import Family
 from bayesjax.model.multilevel.batch import multilevel_inputs
 from bayesjax.model.multilevel.start import start_multilevel
-from bayesjax.model.pooling_checks import pooling_status
+from bayesjax.model.pooling.checks import pooling_status
 from bayesjax.model.regression import blocks_of
 from bayesjax.model.start import start_regression
 from bayesjax.model.target import Affine, Start, Target
@@ -161,9 +161,10 @@ class Route(Plugin, make=settings):
         return map_problems(fn, batch, start, *args, shared=shared, dtype=dtype, **options)
 
     def expanded(self, start: Start) -> Start:
-        return (
-            self._map(_expanded, start, shared=(), label=None) if start.target.integrates else start
-        )
+        """For a route that follows gradients, and would round the whole target to float32."""
+        if start.target.integrates:
+            return self._map(_expanded, start, shared=(), label=None)
+        return replace(start, single=None) if start.target.is_transported else start
 
     def solve(
         self,

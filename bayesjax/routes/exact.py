@@ -9,7 +9,7 @@ import numpy as np
 from bayesjax.engine.axes import broadcast_batches, lift, spread
 from bayesjax.engine.mapping import map_problems
 from bayesjax.families.base import Family
-from bayesjax.model.pooling_checks import pooling_status
+from bayesjax.model.pooling.checks import pooling_status
 from bayesjax.model.regression import blocks_of
 from bayesjax.model.scale_mixture import scale_mixture
 from bayesjax.model.wide import wide_evidence
@@ -18,6 +18,7 @@ from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import is_usable, worst
 from bayesjax.priors.base import Prior
+from bayesjax.priors.population import Pooled
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.factor import Factor, as_factor
 from bayesjax.reduce.merging import Remainder, merge
@@ -26,7 +27,7 @@ from bayesjax.results.closed import solve_closed, with_row
 from bayesjax.results.mixture import Mixture, mixture_moments, num_components
 from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems, Route
-from bayesjax.routes.pooling.gaussian import learn_gaussian
+from bayesjax.routes.pooling.groups import fit_pooled
 
 
 class Exact(Route):
@@ -58,6 +59,8 @@ class Exact(Route):
 
     def fit(self, problems: Problems) -> Posterior:
         factor, prior, batch, rows = problems.data, problems.prior, problems.batch, problems.rows
+        if prior.learns:
+            return fit_pooled(self, problems)
         model = replace(problems, prior=cast(prior, problems.dtype))
         if not prior.is_conjugate:
             return self._by_quadrature(model)
@@ -93,11 +96,7 @@ class Exact(Route):
         )
 
     def _by_quadrature(self, model: Problems) -> Posterior:
-        pooled = model.prior if model.prior.learns else None
-        if pooled is not None:
-            learnt = replace(learn_gaussian(model.data, pooled), terms=model.terms)
-            model = replace(model, prior=lift(cast(learnt, model.dtype), (), model.batch))
-        given, work = (model.data, model.prior, model.family, pooled), num_components(model.prior)
+        given, work = (model.data, model.prior, model.family), num_components(model.prior)
         options: dict = {
             "dtype": model.dtype,
             "work": work * model.data.y.shape[-1],
@@ -139,10 +138,10 @@ class Exact(Route):
         power = lift(power.astype(dtype), power.shape, batch)
         lost = old.remainder if dtype == np.float32 else None
         factor, lost = map_problems(merge, batch, old.data, new, power, lost, dtype=dtype)
-        prior, terms = cast(stated_prior(old), dtype), getattr(old.own_prior, "terms", None)
+        prior, terms = cast(stated_prior(old), dtype), getattr(old.learnt, "terms", None)
         model = Problems(factor, prior, old.family, uses, None, batch, dtype, terms)
         if not prior.is_conjugate:
-            found = self._by_quadrature(model)
+            found = self.fit(model)
         elif old.form.running is not None and discount is None and new.y.shape[-1] == 1:
             given = old.form.running, factor, prior, new
             found = self._holding(model, *map_problems(with_row, batch, *given, dtype=dtype))
@@ -157,7 +156,7 @@ class Exact(Route):
 
 def stated_prior(post: Any) -> Any:
     """The prior as the call gave it, with the batch's axes."""
-    return getattr(post.form, "pooled", None) or post.own_prior
+    return post.own_prior if post.learnt is None else Pooled(post.learnt.means is not None)
 
 
 def _same_prior(a: Posterior, b: Posterior) -> Array:
@@ -168,12 +167,12 @@ def _as_factor(rows: Rows, like: Array) -> Factor:
     return as_factor(jax.tree.map(lambda a: a.astype(like.dtype), rows))
 
 
-def _integrated(factor: Factor, prior: Any, family: Family, pooled: Any) -> tuple:
-    mix = scale_mixture(factor, prior, family, pooled is not None)
+def _integrated(factor: Factor, prior: Any, family: Family) -> tuple:
+    mix = scale_mixture(factor, prior, family)
     coef, sigma = mixture_moments(mix)
     status = mix.status
     if prior.is_population:
         status = worst(status, pooling_status(factor, prior, family, coef[0]))
     # Each flat part of the prior is taken as a density of 1.
     checks = Values(log_evidence=jnp.where(is_usable(mix.status), mix.log_evidence, jnp.nan))
-    return status.astype(jnp.int32), Mixture(coef, sigma, pooled), checks
+    return status.astype(jnp.int32), Mixture(coef, sigma), checks

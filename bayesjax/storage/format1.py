@@ -25,7 +25,7 @@ _CHANGES: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
     "StudentMarginal": ("student", {}, {}),
     "Samples": ("samples", {}, {"walked": None, "matched": False}),
     "Facts": ("problem_summary", {}, {"prior_shape": None}),
-    "Population": ("population", {}, {"settled": True}),
+    "Population": ("population", {}, {"shares": None, "settled": True, "is_own": False}),
 }
 _FAMILY_BLOCK = {"gaussian": "sigma", "student_t": "sigma", "negative_binomial": "dispersion"}
 
@@ -52,7 +52,10 @@ def _posterior(old: dict[str, Any]) -> Record:
         new["form"] = Record("closed_form", {"coef": old["marginal"], "running": None})
     if "pooled" in old:
         moments = {"coef": old["coef_moments"], "sigma": old["sigma_moments"]}
-        new["form"] = Record("mixture", moments | {"pooled": old["pooled"]})
+        new["form"] = Record("mixture", moments)
+        if old["pooled"] is not None:
+            new["learnt"] = new["prior"]
+            new["prior"] = Record("population", new["prior"].fields | {"is_own": True})
     if "factor" in old:
         x = old["factor"].fields["x"]
         k, shapes = x.shape[-1], {"triangle": x.shape[-2:-1] * 2, "tallies": (2,)}

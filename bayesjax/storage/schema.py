@@ -22,7 +22,7 @@ SCHEMA = {
     "proportions": "status successes trials prior learn",
     "outcome": "form checks status",
     "closed_form": "coef running",
-    "mixture": "coef sigma pooled",
+    "mixture": "coef sigma",
     "normal": "mean basis",
     "samples": "values diverging mean sd table cov walked matched",
     "weighted": "mean sd knots zero_score proposal weights seed shelf points df",
@@ -58,7 +58,8 @@ SCHEMA = {
     "independent": "coef blocks columns",
     "joint_normal": "loc mixing",
     "known_noise": "coef sigma is_proper",
-    "population": "means roots dfs scales terms settled",
+    "population": "means roots dfs scales shares terms settled is_own",
+    "moderated": "df scale",
     # Any other of these three is saved by its name and its constructor's arguments.
     "family": "name settings",
     "prior": "name settings",

@@ -90,11 +90,7 @@ def _corrected(
             / scale[None, None, None] ** 2
         )
         prior = stacks.squared(stacks.transposed(inverse))
-        precision = [
-            list(map(stacks.total, zip(*both, strict=True)))
-            for both in zip(prior, stacks.entries(shown), strict=True)
-        ]
-        walk = stacks.inverted(*stacks.upper_rows(precision))
+        walk = stacks.inverse_root(stacks.plus(prior, stacks.entries(shown)))
         walks.append((inverse, stacks.scaled(walk, STEP / math.sqrt(len(Z)))))
 
     def sweep(number: Array, state: tuple) -> tuple:

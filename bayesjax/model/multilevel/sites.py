@@ -105,7 +105,7 @@ def crossed_prior(roots: list[Matrix], structure: Structure, size: int) -> tuple
         each = np.eye(count, dtype=bool)[:, None, :, None, None] * one[None, :, None]
         margins = start, size - (start := start + own)
         precision += jnp.pad(each.reshape(own, own, -1), (margins, margins, (0, 0)))
-        log_det += count * stacks.log_product([row[a] for a, row in enumerate(roots[f])])
+        log_det += count * stacks.log_product(stacks.diagonal(roots[f]))
     return precision, log_det
 
 

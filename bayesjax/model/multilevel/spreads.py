@@ -128,7 +128,7 @@ def natural_root(root: Matrix, axes: Array, grouping: Grouping) -> Matrix:
 
 def sds_and_correlations(root: Matrix, grouping: Grouping) -> tuple[list[Array], list[Array]]:
     cov = stacks.squared(root)
-    sd = [jnp.sqrt(row[a]) for a, row in enumerate(cov)]
+    sd = list(map(jnp.sqrt, stacks.diagonal(cov)))
     return sd, [cov[a][b] / (sd[a] * sd[b]) for a, b in grouping.pairs]
 
 

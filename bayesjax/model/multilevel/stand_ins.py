@@ -37,42 +37,38 @@ class StandIns:
         response, weights = linearised(data, family)
         return StandIns(weights / noise**2, response, response)
 
-    def _gaps(self, log_likelihood: Callable[[Array], Array], centre: Array, sd: Array) -> Array:
-        etas = centre[:, None] + jnp.outer(sd, NODES.astype(sd.dtype))
-        gaps = (
-            log_likelihood(etas) + self.weights[:, None] * (etas - self.response[:, None]) ** 2 / 2
-        )
-        return jnp.where(gaps < jnp.inf, gaps, -jnp.inf)
-
     def refined(
         self, log_likelihood: Callable[[Array], Array], mean: Array, variance: Array, unit: Array
-    ) -> "StandIns":
-        """Given each predictor's moments under these, and how far it is between unlike values."""
+    ) -> tuple["StandIns", Array]:
+        """Given each predictor's moments under these, and how far it is between unlike values.
+
+        Also give the log of the rows' likelihood over the old stand-ins' kernel, on average.
+        """
         used, info = self.weights > 0, jnp.finfo(mean.dtype)
         centre = self.centre + jnp.clip(mean - self.centre, -MAX_MOVE * unit, MAX_MOVE * unit)
         # The nodes stay far enough apart for a curvature to show above rounding.
         floor = info.eps**0.5 / jnp.maximum(self.weights, unit**-2)
         sd, nodes = jnp.sqrt(jnp.maximum(variance, floor)), NODES.astype(mean.dtype)
-        gaps = self._gaps(log_likelihood, centre, sd)
+        etas, log_weights = (
+            centre[:, None] + jnp.outer(sd, nodes),
+            LOG_WEIGHTS.astype(sd.dtype)[None],
+        )
+        gaps = (
+            log_likelihood(etas) + self.weights[:, None] * (etas - self.response[:, None]) ** 2 / 2
+        )
+        gaps = jnp.where(gaps < jnp.inf, gaps, -jnp.inf)
+        ratio = jnp.sum(jax.nn.logsumexp(gaps + log_weights, axis=1), where=used)
         gaps -= gaps[:, len(NODES) // 2, None]
         power = 1 / jnp.maximum(gaps.max(1) / MAX_RISE, 1)
-        tilted = jax.nn.softmax(power[:, None] * gaps + LOG_WEIGHTS.astype(mean.dtype)[None])
+        tilted = jax.nn.softmax(power[:, None] * gaps + log_weights)
         shift = tilted @ nodes
-        ratio = jnp.clip(tilted @ nodes**2 - shift**2, *VARIANCE_RANGE)
-        slope = self.weights * (self.response - centre) + shift / (ratio * power * sd)
-        weights = self.weights + (1 / ratio - 1) / (power * sd**2)
+        change = jnp.clip(tilted @ nodes**2 - shift**2, *VARIANCE_RANGE)
+        slope = self.weights * (self.response - centre) + shift / (change * power * sd)
+        weights = self.weights + (1 / change - 1) / (power * sd**2)
         weights = jnp.maximum(weights, jnp.abs(slope) / (MAX_PULL * unit) + info.eps / unit**2)
         new = StandIns(weights, centre + slope / weights, centre)
         sound = used & jnp.isfinite(new.weights + new.response)
-        return jax.tree.map(lambda a, b: jnp.where(sound, a, b), new, self)
-
-    def log_ratios(
-        self, log_likelihood: Callable[[Array], Array], mean: Array, variance: Array
-    ) -> Array:
-        """Of each true row's likelihood to its stand-in's kernel, averaged over its predictor."""
-        gaps = self._gaps(log_likelihood, mean, jnp.sqrt(variance))
-        found = jax.nn.logsumexp(gaps + LOG_WEIGHTS.astype(mean.dtype)[None], axis=1)
-        return jnp.where(self.weights > 0, found, 0)
+        return jax.tree.map(lambda a, b: jnp.where(sound, a, b), new, self), ratio
 
 
 def predictor_units(rows: Rows, family: Family, noise: Array) -> Array:

@@ -189,7 +189,7 @@ def _refreshed(target: MultilevelTarget, number: Array) -> tuple[MultilevelTarge
         rows = replace(rows, baseline=0 * rows.baseline)
         size = jnp.exp(rest[0][0][:, 0]) if rest[0] else at.scale[0]
         unit = predictor_units(rows.rows, target.family, size)
-        new = rows.stand_ins.refined(
+        new, _ = rows.stand_ins.refined(
             lambda eta: rows.each(eta[..., None], rest)[..., 0], mean, variance, unit
         )
         baseline = jnp.nan_to_num(rows.each(new.centre[:, None, None], rest)[:, 0, 0], neginf=0)

@@ -4,24 +4,47 @@ Its parameters are the logit m of its mean and its spread t on the logit scale, 
 whose priors suit rare events as well as common ones.
 """
 
+import jax.numpy as jnp
 import numpy as np
-from scipy.special import digamma, expit, logit
+from scipy.special import logit
 
-from bayesjax.model.pooling_checks import proportion_status
-from bayesjax.numerics.arrays import Array, is_traced
-from bayesjax.numerics.beta import log_pmf
-from bayesjax.numerics.pytree import settings
-from bayesjax.routes.pooling.hyperposterior import draw_parameters
+from bayesjax.model.pooling.checks import proportion_status
+from bayesjax.model.pooling.target import Pool
+from bayesjax.model.target import Affine
+from bayesjax.numerics.arrays import Array, is_traced, namespace
+from bayesjax.numerics.pytree import settings, struct
+from bayesjax.numerics.special import log_ways
+from bayesjax.routes.pooling.population import Search, one
 from bayesjax.storage.schema import saved_as
 
 # m ~ Normal(0, 3), and t ~ LogNormal(log 0.4, 1.25), which has 95% between 0.03 and 4.6.
 LOGIT_SD, SPREAD_MEDIAN, LOG_SPREAD_SD = 3.0, 0.4, 1.25
 
 
-def _shapes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """a and b, from parameters that are standard Normal under the prior."""
-    m, spread = LOGIT_SD * points[:, 0], SPREAD_MEDIAN * np.exp(LOG_SPREAD_SD * points[:, 1])
-    return 1 / (expit(-m) * spread**2), 1 / (expit(m) * spread**2)
+@struct
+class BetaPool(Pool):
+    """Its coordinates are standard Normal under the prior. Its natural parameters are m and t^2."""
+
+    guess: Array  # of m
+    count: Array
+
+    def start(self) -> tuple[Affine, Array]:
+        frame = Affine(np.array([self.guess / LOGIT_SD, 0]), np.eye(2) / np.sqrt(self.count))
+        return frame, np.full(2, 0.5)
+
+    def natural(self, u: Array) -> tuple[Array, Array]:
+        spread = SPREAD_MEDIAN * jnp.exp(LOG_SPREAD_SD * u[1])
+        return jnp.stack([LOGIT_SD * u[0], spread**2]), -(u[0] ** 2 + u[1] ** 2) / 2
+
+    def evidence(self, groups: tuple[Array, Array], natural: Array) -> tuple[Array, Array]:
+        (a, b), (s, n) = _shapes(natural[:, None]), (each[:, None] for each in groups)
+        found = log_ways(a, s) + log_ways(b, n - s) - log_ways(a + b, n)
+        return found, (s - n * a / (a + b)) ** 2 / (n * (a + b + n))
+
+
+def _shapes(natural: Array) -> tuple[Array, Array]:
+    xp = namespace(natural)
+    return (1 + xp.exp(natural[0])) / natural[1], (1 + xp.exp(-natural[0])) / natural[1]
 
 
 @saved_as("learnt_beta")
@@ -44,18 +67,8 @@ def _learn(successes: Array, trials: Array) -> tuple[np.ndarray, np.ndarray, Arr
             f"Pooled needs 2 or more problems with valid trials, not {len(n)}; give a and b"
         )
 
-    def evaluate(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        a, b = (shape[:, None] for shape in _shapes(points))
-        shared = digamma(a + b) - digamma(a + b + n)
-        by_log_a = a * (digamma(a + s) - digamma(a) + shared)
-        by_log_b = b * (digamma(b + n - s) - digamma(b) + shared)
-        by_logit = (a * by_log_a - b * by_log_b) / (a + b)
-        scores = np.stack([LOGIT_SD * by_logit, -2 * LOG_SPREAD_SD * (by_log_a + by_log_b)], -1)
-        value = log_pmf(s, n, a, b).sum(1) - np.sum(points**2, axis=1) / 2
-        return value, scores.sum(1) - points, scores
-
-    start = np.array([logit((s.sum() + 0.5) / (n.sum() + 1)) / LOGIT_SD, 0])
-    points, settled = draw_parameters(evaluate, start)
-    a, b = _shapes(points)
+    search = Search.of(BetaPool(logit((s.sum() + 0.5) / (n.sum() + 1)), np.float64(len(n))))
+    settled, (u, passed) = search.settle((s, n)), search.draws(len(n), single=False)
+    a, b = _shapes(one(BetaPool.natural, search.pool, u)[0])
     mean = (np.median(a) + successes) / (np.median(a) + np.median(b) + trials)
-    return a, b, proportion_status(successes, trials, mean, settled)
+    return a, b, proportion_status(successes, trials, mean, settled and passed)

@@ -45,7 +45,7 @@ def _factor_deviance(factor: Factor, population: Any, coef: Array) -> Array:
 
 def _rows_deviance(rows: Rows, population: Any, family: Family, answer: Array) -> Array:
     data, k = observe(rows, family, answer.dtype), rows.k
-    wide = replace(population, roots=WIDENING * population.roots)
+    wide = replace(population.main, roots=WIDENING * population.main.roots)
     density = density_of(wide, data, family)[0]
 
     def fit(u: Array) -> Array:
