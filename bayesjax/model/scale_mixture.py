@@ -138,6 +138,16 @@ class ScaleMixture:
         last = jnp.sum((self.weights * values)[:, -1], where=~self.branches.panels.bounded)
         return last > MAX_TAIL_SHARE * self.expect(values)
 
+    def sigma_bracket(self, q: Array) -> tuple[Array, Array]:
+        """About a quantile of log sigma: for each branch, two nodes to either side of its own."""
+        totals, edges = self.weights.sum(1, keepdims=True), self.branches.panels.edges
+        place = jnp.sum(jnp.cumsum(self.weights, axis=1) < q * totals, axis=1, keepdims=True)
+        x = jnp.column_stack([edges[:, 0], edges[:, 0], self.log_sigma, *[edges[:, -1]] * 3])
+        low, high = (jnp.take_along_axis(x, place + step, axis=1) for step in (0, 4))
+        return low.min(where=totals > 0, initial=jnp.inf), high.max(
+            where=totals > 0, initial=-jnp.inf
+        )
+
     def sigma_tail(self, log_sigma: Array, upper: bool, plain: bool = False) -> Array:
         limit = {"low" if upper else "high": log_sigma}
         log_mass = jax.vmap(lambda one: one.log_mass(**limit, plain=plain)[1])(self.branches)

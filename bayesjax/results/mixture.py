@@ -136,12 +136,9 @@ def _sigma_answer(post: Any, x: Array, question: Question) -> Array:
         # The search needs no derivative by the rows, which costs more than all else. One more
         # step of Newton's method gives the answer that derivative.
         fixed = jax.lax.stop_gradient(mix)
-        edges, tail = (
-            fixed.branches.panels.edges,
-            partial(fixed.sigma_tail, upper=False, plain=True),
-        )
-        root = jax.lax.stop_gradient(solve_quantile(tail, x, edges.min(), edges.max()))
-        inside = jnp.where(jnp.isfinite(root), root, edges.mean())
+        tail = partial(fixed.sigma_tail, upper=False, plain=True)
+        root = jax.lax.stop_gradient(solve_quantile(tail, x, *fixed.sigma_bracket(x)))
+        inside = jnp.where(jnp.isfinite(root), root, fixed.log_sigma.mean())
         miss = x - mix.sigma_tail(inside, False)
         slope = jax.jvp(tail, (inside,), (jnp.ones_like(inside),))[1]
         found = jnp.exp(

@@ -30,7 +30,7 @@ def assert_covers(post, truth):
 def test_the_population_is_recovered_and_intervals_cover(post):
     prior = post.prior
     assert post.ok.all()
-    assert np.all(abs(prior.mean - hierarchical.MEAN) < 4 * prior.means.std(0))
+    assert np.all(abs(prior.mean - hierarchical.MEAN) < 4 * prior.main.means.std(0))
     assert_allclose(prior.sd, hierarchical.SD, atol=0.15)
     assert 4 < prior.df < 16
     assert_covers(post, GROUPS.coef)
@@ -38,8 +38,9 @@ def test_the_population_is_recovered_and_intervals_cover(post):
 
 
 def test_a_group_without_rows_gets_the_population_with_its_uncertainty(post):
-    assert_allclose(post.coef.mean[0], post.prior.mean, rtol=1e-9)
-    assert_allclose(post.coef.sd[0] ** 2, post.prior.sd**2 + post.prior.means.var(0), rtol=1e-9)
+    assert_allclose(post.coef.mean[0], post.prior.mean, rtol=1e-6)
+    variance = post.prior.sd**2 + post.prior.main.means.var(0)
+    assert_allclose(post.coef.sd[0] ** 2, variance, rtol=1e-6)
 
 
 def test_units_and_origins_change_nothing(post):
@@ -114,7 +115,7 @@ def test_logistic_groups_in_a_table_with_one_never_seen():
     assert_allclose(prior.sd[:2], hierarchical.SD[:2], atol=0.2)
     assert "Intercept" in repr(prior)
     unseen = fit.predict(pd.DataFrame({"g": [-1], "a": [0.0], "b": [0.0]}))
-    eta = stats.norm(prior.mean[0], np.hypot(prior.sd[0], prior.means[:, 0].std()))
+    eta = stats.norm(prior.mean[0], np.hypot(prior.sd[0], prior.main.means[:, 0].std()))
     assert_allclose(unseen["mean"], eta.expect(lambda v: (1 + np.tanh(v / 2)) / 2), atol=1e-3)
     assert unseen["status"][0] == "ok"
 

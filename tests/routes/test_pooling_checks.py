@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesjax as bj
-from bayesjax.routes.pooling import hyperposterior
-from tests.support.data import flagged, quietly
+from bayesjax.routes.pooling.population import Search
+from tests.support.data import flagged
 
 ONES = np.ones((3, 1))
 
@@ -23,7 +23,7 @@ def test_groups_that_tie_teach_the_population(noise, single):
     y[:single, 1:] = np.nan
     post = bj.fit(ONES, y, bj.Pooled())
     assert post.ok.all()
-    assert_allclose(post.prior.mean, np.nanmean(y, axis=1).mean(), atol=post.prior.means.std())
+    assert_allclose(post.prior.mean, np.nanmean(y, axis=1).mean(), atol=post.prior.main.means.std())
 
 
 def test_ties_count_towards_the_pooled_noise():
@@ -34,8 +34,9 @@ def test_ties_count_towards_the_pooled_noise():
     assert_allclose(post.prior.scale, np.sqrt(y.var(axis=1, ddof=1).mean()), rtol=0.1)
 
 
-def test_a_population_that_has_not_settled_flags_every_group(monkeypatch):
-    monkeypatch.setattr(hyperposterior, "MAX_STEPS", 1)
+def test_a_population_that_fails_its_check_flags_every_group(monkeypatch):
+    draws = Search.draws
+    monkeypatch.setattr(Search, "draws", lambda *given: (draws(*given)[0], False))
     post = flagged(bj.fit, ONES, ratings(0.5), bj.Pooled())
     assert_array_equal(post.status, bj.Status.POOR_POOLING)
 
@@ -48,15 +49,25 @@ def test_a_later_group_that_contradicts_the_population_is_flagged():
 
 
 @pytest.mark.slow
-def test_genes_far_from_the_rest_are_right_or_flagged():
+def test_genes_far_from_the_rest_keep_their_answers(optimised):
     rng = np.random.default_rng(0)
     X = np.column_stack([np.ones(22), np.arange(22) % 2])
     coef = np.column_stack([rng.normal(5, 1.5, 400), rng.normal(0, 0.05, 400)])
     coef[:2] = [[10.7, -8], [0.2, 8.2]]
     y = rng.negative_binomial(50, 50 / (50 + np.exp(coef @ X.T)))
-    post = quietly(bj.fit, X, y, bj.Pooled(), "negative_binomial", bj.Laplace())
-    trusted = post.status != bj.Status.POOR_POOLING
-    assert_allclose(post.coef.mean[trusted, 1], coef[trusted, 1], atol=0.5)
+    post = bj.fit(X, y, bj.Pooled(), "negative_binomial")
+    assert post.ok.all() and post.prior.sd[1] < 0.08
+    assert_allclose(post.coef.mean[:, 1], coef[:, 1], atol=0.3)
+
+
+def test_a_group_that_its_rows_set_apart_keeps_its_answer_and_moves_no_other():
+    y = ratings(0.5)
+    before = bj.fit(ONES, y, bj.Pooled())
+    y[0] = [2999.6, 3000, 3000.4]
+    after = bj.fit(ONES, y, bj.Pooled())
+    assert after.ok.all() and after.prior.share < 0.02
+    assert_allclose([after.coef.mean[0, 0], after.sigma.mean[0]], [3000, 0.45], atol=0.15)
+    assert_allclose(((after.coef.mean - before.coef.mean) / before.coef.sd)[1:], 0, atol=0.1)
 
 
 @pytest.mark.parametrize("coef", [["price"], "price", None])

@@ -45,7 +45,7 @@ class Groups:
 
 
 def _solved(shown: Matrix, gap: list[Array], variance: Any) -> tuple[Array, Matrix, list[Array]]:
-    """The log density of `gap` under `shown` plus noise, an inverse root of that, and gap whitened."""
+    """The log density of `gap` under `shown` plus noise, an inverse root, and `gap` whitened."""
     k = len(gap)
     root = stacks.inverse_root(
         stacks.plus(shown, [[variance if a == b else None for b in range(k)] for a in range(k)])
@@ -57,7 +57,7 @@ def _solved(shown: Matrix, gap: list[Array], variance: Any) -> tuple[Array, Matr
 def noise_likelihood(
     shown: Matrix, gap: list[Array], left: Residual, variance: Array
 ) -> tuple[Array, Residual]:
-    """A multiple of a `Residual`, in the log, that has a group's value and slope at one variance."""
+    """The log multiple of a `Residual` that has a group's value and slope at one variance."""
     value, root, white = _solved(shown, gap, variance)
     pull, flat = stacks.times(root, white), jax.tree.leaves(root)
     rss, df = variance**2 * stacks.dot(pull, pull), variance * stacks.dot(flat, flat)
@@ -127,7 +127,7 @@ class CoefficientPool(Pool):
         return jnp.concatenate([*parts, noise]), log_prior + own
 
     def _against(self, groups: Groups, natural: Array) -> tuple[Matrix, list[Array]]:
-        """The covariance that the population gives each group's rows, and their gap from its mean."""
+        """The covariance that the population gives each group's rows, and their gap from it."""
         k, natural = self.k, natural[:, None, None]
         own, cov = (
             stacks.upper(jnp.moveaxis(groups.own, (2, 3), (0, 1))[..., None]),

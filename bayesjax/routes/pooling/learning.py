@@ -37,6 +37,7 @@ MIN_DF = 0.5
 # Student-t groups share this prior on sigma, about their median, so that tiny ones have one.
 SIGMA_DF = 4.0
 FIRST_SWEEPS, SWEEPS = 14, 4  # over the stand-ins, under the wide part and in each round
+WIDE = 4.0  # the least sd of the wide part, over the median size of a group's own estimate
 NOTHING = "Pooled has nothing to learn from: no group has enough usable rows"
 
 
@@ -61,19 +62,36 @@ def _only(tree: Any, kept: np.ndarray) -> Any:
     return jax.tree.map(lambda a: np.where(kept.reshape(-1, *[1] * (a.ndim - 1)), a, 0), tree)
 
 
-def _coefficient_pool(
-    R: np.ndarray, noise: float, pool: NoisePool | None
-) -> tuple[CoefficientPool, np.ndarray]:
-    """From standard triangles and their typical noise. Also give the wide part's sds."""
+def _alone(R: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's means and sds by its own standard triangle, with a typical noise."""
     k, rows = R.shape[-1] - 1, R[:, :-1] / noise
     ridge = np.broadcast_to(np.eye(k, k + 1) / (WIDTH * len(R) ** 0.5), rows.shape)
     both = np.linalg.qr(np.concatenate([rows, ridge], axis=1), "r")
     root = np.linalg.inv(both[:, :k, :k])
-    mean, sd = np.einsum("gab,gb->ga", root, both[:, :k, k]), np.linalg.norm(root, axis=2)
-    # It reaches the farthest that any group's own rows clearly put it.
-    wide = np.maximum((np.abs(mean) - 3 * sd).max(0) / 2, WIDTH)
+    return np.einsum("gab,gb->ga", root, both[:, :k, k]), np.linalg.norm(root, axis=2)
+
+
+def _units(factor: Factor, noise: float, link_scale: bool = False) -> Units:
+    """From the median group, and with the terms that vary least first, so that their unknown
+    correlations bend no others.
+    """
+    units = Units.of(factor, link_scale)
+    mean, sd = _alone(units.standardised(factor), noise / units.size if noise else 0.7)
+    centre = np.clip(np.median(mean, axis=0), -WIDTH, WIDTH)
+    order = np.argsort(np.log1p(((mean - centre) / sd) ** 2).mean(0))
+    return Units(units.origin + units.size * units.axes @ centre, units.axes[:, order], units.size)
+
+
+def _coefficient_pool(
+    R: np.ndarray, noise: float, pool: NoisePool | None
+) -> tuple[CoefficientPool, np.ndarray]:
+    """From standard triangles and their typical noise. Also give the wide part's sds."""
+    k, rows, (mean, sd) = R.shape[-1] - 1, R[:, :-1] / noise, _alone(R, noise)
     centre = np.clip(np.median(mean, axis=0), -WIDTH, WIDTH)
     guess = np.minimum(np.median(np.abs(mean - centre), axis=0), 1)
+    # It is well beyond the usual estimate, and reaches the farthest that any rows clearly give.
+    usual = np.minimum(WIDE * np.median(np.hypot(mean, sd), axis=0), WIDTH)
+    wide = np.maximum((np.abs(mean) - 3 * sd).max(0) / 2, usual)
     information = np.median(np.sum(rows[..., :k] ** 2, axis=(1, 2))) / k
     prior = {"shape": np.float64(LKJ_SHAPE), "stated": (None,) * k, "stretch": np.ones(k)}
     with on_host():
@@ -142,7 +160,7 @@ def learn_gaussian(factor: Factor, coef: bool) -> tuple[Population, Any]:
 
     last = np.where(tied, np.sqrt(residual.rss), factor.y[:, -1])
     factor = _only(replace(factor, y=np.column_stack([factor.y[:, :-1], last])), has_rows)
-    units = Units.of(flat_take(factor, batch, teaches))
+    units = _units(flat_take(factor, batch, teaches), _typical(residual, 0))
     R, typical = (
         units.standardised(factor),
         np.asarray(_typical(residual, 0.7 * units.size) / units.size),
@@ -183,7 +201,7 @@ def learn_by_stand_ins(parts: Sequence[Rows], family: Family) -> tuple[Populatio
     if not len(teaches := np.flatnonzero(has_rows)):
         raise ValueError(NOTHING)
     first = flat_take(factor, batch, teaches)
-    units = Units.of(first, link_scale=not family.has_sigma)
+    units = _units(first, _typical(residual, 0), link_scale=not family.has_sigma)
     sigma = _typical(residual, units.size)
     wide = _coefficient_pool(units.standardised(first), sigma / units.size, None)[1]
     start = np.asarray(1.0 if family.discrete else sigma)

@@ -26,6 +26,7 @@ ODDEST = 128  # of that sample are the groups least like the rest, which stand f
 MAX_ROUNDS = 12
 SETTLED = 0.5  # in its own sds: the most that the population may move in the last round
 LEAST_PADDED = 32
+ROUTE = Auto(num_points=2048)  # there is one problem, and it has a dozen parameters or more
 
 
 def one(fn: Any, *args: Any) -> Any:
@@ -112,8 +113,8 @@ class Search:
         """`(parameters, draws)` for `count` groups, and whether they passed their check."""
         start = lift(replace(self.start, single=np.asarray(single and count <= SAMPLE)), (), (1,))
         with reporting(lambda *_: None):
-            found = Auto().run(start, seeds(0, (1,)), (1,), None)
-        post = Posterior(found.status, found.form, None, Auto(), start.target.layout)
+            found = ROUTE.run(start, seeds(0, (1,)), (1,), None)
+        post = Posterior(found.status, found.form, None, ROUTE, start.target.layout)
         every = map_problems(_plenty, (1,), post, dtype=np.float64, tile=1)[0]
         # The more groups, the less its uncertainty matters and the more each draw costs.
         size = 128 if count <= 300 else 32 if count <= SAMPLE else 8
