@@ -82,7 +82,11 @@ def test_a_known_level_has_its_effect_and_a_new_one_the_population(post):
     pred = post.predict(np.tile([1.0, 3.0], (3, 1)), offset=0, varying=new)
     line, between = post.linear([1, 3]), post.sd.mean**2 + post.sd.sd**2
     expected = line.mean[:, None] + np.outer(post.effects().mean[:, 4, 0], [1, 0, 0])
-    assert_allclose((pred.mean - expected) / np.sqrt(pred.epistemic_var), 0, atol=0.06)
+    assert_allclose((pred.mean - expected) / line.sd[:, None], 0, atol=0.06)
+    own = np.average(
+        (Y[2] - post.coef.mean[2, 1] * (X[:, 1] - 3))[INDEX == 4], weights=WEIGHTS[INDEX == 4]
+    )
+    assert_allclose(pred.mean[2, 0], own, atol=0.05)  # so large a spread shrinks nothing
     assert_allclose(pred.epistemic_var[:, 1], line.sd**2 + between[:, 0], rtol=0.1)
     with pytest.raises(ValueError, match="pass varying="):
         post.predict(X, offset=0)

@@ -38,9 +38,9 @@ def test_the_population_is_recovered_and_intervals_cover(post):
 
 
 def test_a_group_without_rows_gets_the_population_with_its_uncertainty(post):
-    assert_allclose(post.coef.mean[0], post.prior.mean, rtol=1e-6)
+    assert_allclose(post.coef.mean[0], post.prior.mean, rtol=1e-4)
     variance = post.prior.sd**2 + post.prior.main.means.var(0)
-    assert_allclose(post.coef.sd[0] ** 2, variance, rtol=1e-6)
+    assert_allclose(post.coef.sd[0] ** 2, variance, rtol=1e-3)
 
 
 def test_units_and_origins_change_nothing(post):

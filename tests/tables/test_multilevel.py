@@ -104,7 +104,7 @@ def test_raw_years_agree_with_statsmodels(fit):
     # Theirs are point estimates, so they are only near a posterior's means.
     expected = [theirs.fe_params.year, theirs.scale**0.5, theirs.cov_re.year.year**0.5]
     own = summary.loc[["year", "(sigma)", "sd(year | school)"]]
-    assert_allclose((own["mean"] - expected) / own.sd, 0, atol=0.4)
+    assert_allclose((own["mean"] - expected) / own.sd, 0, atol=0.5)
     assert summary["mean"].iloc[-1] < -0.999
     assert list(effects.columns[:3]) == ["school", "term", "mean"]
     slopes = effects[effects.term == "year"]

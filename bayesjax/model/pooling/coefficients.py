@@ -1,4 +1,6 @@
-"""A population of coefficients: one Normal, but for a rare group that comes from a fixed wide one.
+"""A population of coefficients: one Normal, but for a rare group that comes from a fixed wide part.
+
+That part is two Normals. The far one reaches any group, so that none needs to widen the near one.
 
 All is in standard units. A group is k Gaussian rows, `own @ coef = response + noise`.
 """
@@ -16,7 +18,7 @@ from bayesjax.model.pooling.noise import NoisePool, Residual
 from bayesjax.model.pooling.target import Pool
 from bayesjax.model.target import Affine
 from bayesjax.numerics import stacks
-from bayesjax.numerics.arrays import Array, column_sums
+from bayesjax.numerics.arrays import Array, column_sums, namespace
 from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.special import log_gamma_scale
@@ -24,10 +26,12 @@ from bayesjax.numerics.stacks import Matrix
 from bayesjax.priors.population import Population
 
 MEAN_SCALE = 10.0  # of a Student t with 3 degrees of freedom
+FAR_SHARE = 0.1  # of the wide part
 SHARE_PRIOR = (-5.0, 1.5)  # Normal, on the logit of the wide part's share
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(6)  # for a Gaussian group's noise
 # A group's own prior is within this factor, in variance, of the population's overall Normal.
 OWN_RANGE = 25.0
+TYPICAL_DF = 4.0  # of the noise's population, before that is learnt
 
 
 @struct
@@ -40,6 +44,7 @@ class Groups:
     response: Array  # (groups, nodes, k)
     constant: Array  # (groups, nodes): the log of what multiplies each node's evidence
     wide: Array  # the log evidence under the wide part; with a noise, what multiplies `apart`
+    sds: Array  # (groups, k): of the wide part's Normal that suits it better
     residual: Any = None  # what the k rows leave of a Gaussian group's; its df may be negative
     apart: Any = None  # the likelihood of its noise under the wide part
 
@@ -216,7 +221,7 @@ def _matched_normal(
 
 
 def own_prior(
-    group: Groups, pool: CoefficientPool, draws: Population, natural: Array, wide: Array
+    group: Groups, pool: CoefficientPool, draws: Population, natural: Array
 ) -> Population:
     """For one group: a draw for each part, with the share that each has of its posterior."""
     groups = jax.tree.map(lambda a: a[None], group)
@@ -238,20 +243,42 @@ def own_prior(
         group.own[node] / size, group.response[node] / size, draws, weights[0]
     )
     share = jax.nn.sigmoid(-odds).mean()
-    means, roots = jnp.stack([mean, 0 * mean]), jnp.stack([root, jnp.diag(wide)])
+    means, roots = jnp.stack([mean, 0 * mean]), jnp.stack([root, jnp.diag(group.sds)])
     return Population(means, roots, *noise, shares=jnp.stack([1 - share, share]), is_own=True)
 
 
+def under_either(near: Groups, far: Groups, odds: Array) -> Groups:
+    """From groups under each wide Normal, and the log of the second's evidence over the first's."""
+    xp, odds = namespace(odds), odds + math.log(FAR_SHARE / (1 - FAR_SHARE))
+    both = (
+        replace(each, wide=each.wide + math.log(share))
+        for each, share in ((near, 1 - FAR_SHARE), (far, FAR_SHARE))
+    )
+    found = jax.tree.map(
+        lambda a, b: xp.where((odds > 0).reshape(odds.shape + (1,) * (a.ndim - odds.ndim)), b, a),
+        *both,
+    )
+    return replace(found, wide=found.wide + xp.log1p(xp.exp(-xp.abs(odds))))
+
+
 def apart(triangle: Array, count: Array, wide: Array, typical: Array) -> Groups:
-    """One Gaussian group, from its factor in standard units."""
-    k = len(wide)
+    """One Gaussian group, from its factor in standard units and the wide Normals' sds."""
+    k = wide.shape[1]
     own, response, left = (
         triangle[:k, :k],
         triangle[:k, k],
         Residual(triangle[k, k] ** 2, count - k),
     )
-    shown, variance = stacks.entries(own * wide[None] ** 2 @ own.T), typical**2
-    for _ in range(2):
-        value, says = noise_likelihood(shown, list(response), left, variance)
-        variance = (typical**2 + says.rss) / (1 + says.df)
-    return Groups(own[None], response[None], jnp.zeros(1, own.dtype), value, left, says)
+
+    def under(sds: Array) -> tuple[Groups, Array]:
+        shown, variance = stacks.entries(own * sds[None] ** 2 @ own.T), typical**2
+        for _ in range(2):
+            value, says = noise_likelihood(shown, list(response), left, variance)
+            variance = (typical**2 + says.rss) / (1 + says.df)
+        evidence = value + says.log_evidence(np.full(1, TYPICAL_DF), typical[None] ** 2)[0]
+        return Groups(
+            own[None], response[None], jnp.zeros(1, own.dtype), value, sds, left, says
+        ), evidence
+
+    both, evidence = jax.vmap(under)(wide)
+    return under_either(stacks.indexed(both, 0), stacks.indexed(both, 1), evidence[1] - evidence[0])

@@ -110,4 +110,10 @@ def expanded(
 
     R = jax.vmap(triangle)(used)
     evidence = jax.nn.logsumexp(constant + kernels)
-    return state, Groups(R[:, :k, :k], R[:, :k, k], constant - R[:, k, k] ** 2 / 2, evidence)
+    return state, Groups(
+        R[:, :k, :k],
+        R[:, :k, k],
+        constant - R[:, k, k] ** 2 / 2,
+        evidence,
+        jnp.diagonal(prior.roots[0]),
+    )

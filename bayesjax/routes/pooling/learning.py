@@ -12,7 +12,13 @@ from bayesjax.engine.tiles import loop_tile
 from bayesjax.families.base import Family
 from bayesjax.model.multilevel.spreads import Spread
 from bayesjax.model.pooling import stand_ins
-from bayesjax.model.pooling.coefficients import CoefficientPool, Groups, apart, own_prior
+from bayesjax.model.pooling.coefficients import (
+    CoefficientPool,
+    Groups,
+    apart,
+    own_prior,
+    under_either,
+)
 from bayesjax.model.pooling.noise import NoisePool, Residual
 from bayesjax.model.pooling.units import Units
 from bayesjax.model.start import MAX_FLOAT32_ERROR
@@ -37,7 +43,7 @@ MIN_DF = 0.5
 # Student-t groups share this prior on sigma, about their median, so that tiny ones have one.
 SIGMA_DF = 4.0
 FIRST_SWEEPS, SWEEPS = 14, 4  # over the stand-ins, under the wide part and in each round
-WIDE = 4.0  # the least sd of the wide part, over the median size of a group's own estimate
+WIDE = 4.0  # the near wide Normal's sd, over the median size of a group's own estimate
 NOTHING = "Pooled has nothing to learn from: no group has enough usable rows"
 
 
@@ -85,13 +91,12 @@ def _units(factor: Factor, noise: float, link_scale: bool = False) -> Units:
 def _coefficient_pool(
     R: np.ndarray, noise: float, pool: NoisePool | None
 ) -> tuple[CoefficientPool, np.ndarray]:
-    """From standard triangles and their typical noise. Also give the wide part's sds."""
+    """From standard triangles and their typical noise. Also give the wide Normals' sds."""
     k, rows, (mean, sd) = R.shape[-1] - 1, R[:, :-1] / noise, _alone(R, noise)
     centre = np.clip(np.median(mean, axis=0), -WIDTH, WIDTH)
     guess = np.minimum(np.median(np.abs(mean - centre), axis=0), 1)
-    # It is well beyond the usual estimate, and reaches the farthest that any rows clearly give.
-    usual = np.minimum(WIDE * np.median(np.hypot(mean, sd), axis=0), WIDTH)
-    wide = np.maximum((np.abs(mean) - 3 * sd).max(0) / 2, usual)
+    near = np.minimum(WIDE * np.median(np.hypot(mean, sd), axis=0), WIDTH)
+    wide = np.stack([near, np.maximum((np.abs(mean) - 3 * sd).max(0), WIDTH)])
     information = np.median(np.sum(rows[..., :k] ** 2, axis=(1, 2))) / k
     prior = {"shape": np.float64(LKJ_SHAPE), "stated": (None,) * k, "stretch": np.ones(k)}
     with on_host():
@@ -106,7 +111,7 @@ def _own_priors(
 ) -> tuple[Population, Population]:
     pool, (u, settled) = search.pool, search.draws(count, single)
     draws, natural = one(CoefficientPool.population, pool, u)
-    shared, work = (pool, draws, natural, wide), pool.width * u.shape[1]
+    shared, work = (pool, draws, natural), pool.width * u.shape[1]
     own = map_problems(
         own_prior,
         groups.wide.shape,
@@ -118,8 +123,8 @@ def _own_priors(
     )
     share = natural[pool.k].mean()
     last = Population(
-        0 * wide,
-        np.diag(wide),
+        0 * wide[0],
+        np.diag(wide[0]),
         *(a if a is None else np.median(a) for a in (draws.dfs, draws.scales)),
     )
     every = jax.tree.map(lambda a, b: np.concatenate([a, np.asarray(b)[None]]), draws, last)
@@ -222,37 +227,42 @@ def learn_by_stand_ins(parts: Sequence[Rows], family: Family) -> tuple[Populatio
         states, groups = zip(*_over(stand_ins.expanded, parts, states, shared), strict=True)
         return list(states), _joined(groups)
 
-    alone = Population(np.zeros((1, len(wide))), np.diag(wide)[None], None, None)
-    states, groups = expand(states, alone, FIRST_SWEEPS)
-    search, settled, apart_states, evidence = None, False, states, groups.wide
+    def under_wide(states: list, sweeps: int) -> tuple[list, Groups]:
+        both = []
+        for sds in wide[::-1]:
+            states, found = expand(
+                states, Population(0 * sds[None], np.diag(sds)[None], None, None), sweeps
+            )
+            both.append(_only(found, has_rows))
+        far, near = both
+        return states, under_either(near, far, far.wide - near.wide)
+
+    def sound(groups: Groups) -> Groups:
+        """Any other has no rows, and so the same evidence under either part."""
+        groups = replace(groups, wide=alone.wide, sds=alone.sds)
+        each = (np.isfinite(a).reshape(len(a), -1).all(1) for a in jax.tree.leaves(groups))
+        kept = has_rows & np.all(list(each), axis=0)
+        evidence = np.where(kept, alone.wide, np.log(groups.constant.shape[1]))
+        return replace(
+            _only(groups, kept), wide=evidence, sds=np.where(kept[:, None], alone.sds, wide[0])
+        )
+
+    states, alone = apart_states, _ = under_wide(states, FIRST_SWEEPS)
+    middle = jax.tree.map(
+        lambda a: a[teaches, a.shape[1] // 2], (sound(alone).own, sound(alone).response)
+    )
+    R = np.pad(np.concatenate([middle[0], middle[1][..., None]], -1), ((0, 0), (0, 1), (0, 0)))
+    search, groups = Search.of(_coefficient_pool(R, 1, None)[0]), sound(alone)
     for _ in range(MAX_ROUNDS):
+        if settled := search.step(flat_take(groups, batch, teaches)) and search.rounds > 2:
+            break
         if family.has_sigma:
             sigma = float(
                 np.exp(np.median(np.concatenate([s.centre[:, 0] for s in states])[shows]))
             )
-            apart_states, again = expand(apart_states, alone, SWEEPS)
-            evidence = again.wide
-        if search is not None:
-            states, groups = expand(
-                states,
-                one(CoefficientPool.population, search.pool, search.frame.base[:, None])[0],
-                SWEEPS,
-            )
-        groups = replace(groups, wide=evidence)
-        finite = np.all(
-            [np.isfinite(a).reshape(len(a), -1).all(1) for a in jax.tree.leaves(groups)], axis=0
-        )
-        groups = _only(groups, has_rows & finite)
-        groups = replace(
-            groups, wide=np.where(has_rows & finite, groups.wide, np.log(groups.constant.shape[1]))
-        )
-        if search is None:
-            R = np.concatenate([groups.own, groups.response[..., None]], -1)[
-                teaches, groups.own.shape[1] // 2
-            ]
-            search = Search.of(_coefficient_pool(np.pad(R, ((0, 0), (0, 1), (0, 0))), 1, None)[0])
-        if settled := search.step(flat_take(groups, batch, teaches)) and search.rounds > 2:
-            break
-    assert search is not None
+            apart_states, alone = under_wide(apart_states, SWEEPS)
+        centre = one(CoefficientPool.population, search.pool, search.frame.base[:, None])[0]
+        states, found = expand(states, centre, SWEEPS)
+        groups = sound(found)
     population, own = map(with_sigma, _own_priors(groups, search, len(teaches), False, wide, units))
     return replace(population, settled=population.settled and settled), own
