@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS
 
@@ -39,6 +41,36 @@ class Model:
 
     def fit(self, **options: Any) -> Any:
         return bj.fit(self.X, self.y, family=self.family, varying=self.varying, **options)
+
+
+def _real(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    data = pd.read_csv(folder / "real" / f"{name}.csv")
+    return data, np.ones((len(data), 1))
+
+
+def _index(column: pd.Series) -> np.ndarray:
+    return pd.factorize(column, sort=True)[0]
+
+
+def election88(folder: Path) -> Model:
+    data, ones = _real(folder, "election88")
+    X = np.column_stack([ones, data[["black", "female", "v_prev_full"]]])
+    factors = [(ones, _index(data[name])) for name in ("state", "age", "edu")]
+    return Model(X, data.y.to_numpy(float), factors, "bernoulli")
+
+
+def epilepsy(folder: Path) -> Model:
+    data, ones = _real(folder, "epilepsy")
+    X = np.column_stack([ones, data.treatment, np.log(data[["baseline", "age"]]), data.visit])
+    return Model(
+        X, data.seizures.to_numpy(float), [(X[:, [0, 4]], _index(data.patient))], "poisson"
+    )
+
+
+def gapminder(folder: Path) -> Model:
+    data, ones = _real(folder, "gapminder")
+    X = np.column_stack([ones, data.year])
+    return Model(X, data.lifeExp.to_numpy(), [(X, _index(data.country))], centred=True)
 
 
 def _standard(X: np.ndarray) -> np.ndarray:

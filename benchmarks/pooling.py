@@ -113,3 +113,37 @@ def flights(options: Options) -> list[Row]:
         and pooled["rmse_on_both"] < separate["rmse_on_both"]
     )
     return rows
+
+
+def genes(options: Options) -> list[Row]:
+    """1,000 random expressed genes, with and without four that stand out."""
+    samples = pd.read_csv(options.reference / "real" / "rnaseq_samples.csv")
+    counts = pd.read_csv(options.reference / "real" / "rnaseq_counts.csv", index_col=0)[
+        samples["sample"]
+    ]
+    four, offset = ["Xist", "Ddx3y", "Lcn2", "Plin4"], np.log(counts.sum() / counts.sum().mean())
+    rest = counts[counts.mean(axis=1) >= 10].drop(four).sample(1000, random_state=0)
+    X = pd.get_dummies(samples[["sex", "time"]], drop_first=True).astype(float)
+    model = {"family": "negative_binomial", "offset": offset.to_numpy()}
+    X, Y = np.column_stack([np.ones(len(X)), X]), np.vstack([counts.loc[four], rest])
+    both, without = (fit(X, each, prior=bj.Pooled(), **model) for each in (Y, Y[4:]))
+    alone, moved = (
+        fit(X, Y[:4], **model),
+        abs(both.coef.mean[4:] - without.coef.mean) / without.coef.sd,
+    )
+    rows: list[Row] = [
+        {
+            "name": name,
+            "pooled": both.coef.mean[i].round(2).tolist(),
+            "alone": alone.coef.mean[i].round(2).tolist(),
+            "alone_sd": alone.coef.sd[i].round(2).tolist(),
+        }
+        for i, name in enumerate(four)
+    ]
+    row = {
+        "name": "the rest",
+        "share_ok": float(both.ok.mean()),
+        "moved_99": float(np.quantile(moved, 0.99)),
+    }
+    kept = np.allclose(both.coef.mean[:2, 1], [-8.0, 8.2], atol=0.3)
+    return [*rows, row | {"passed": bool(kept and both.ok.all() and row["moved_99"] < 0.3)}]

@@ -75,7 +75,7 @@ _REMEDIES = {
     Status.MISSING_INPUT: "fill in the row's missing or invalid predictors",
     Status.SEVERAL_MODES: "the posterior has several modes, which this answer does not weigh; "
     "choose between them by a prior or a constraint, or look for outliers",
-    Status.POOR_POOLING: "the population did not settle, or the group's own rows contradict it; "
+    Status.POOR_POOLING: "the population failed its check, or the group's own rows contradict it; "
     "fit such groups under a prior that is not pooled",
 }
 

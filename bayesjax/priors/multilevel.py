@@ -98,7 +98,9 @@ class Multilevel(Prior):
         spellings = {
             form.replace(" ", ""): label for label in labels for form in (label, f"sd({label})")
         }
-        given = {spellings.get(str(name).replace(" ", ""), name): d for name, d in self.sd.items()}
+        given = {
+            spellings.get(str(name).replace(" ", ""), str(name)): d for name, d in self.sd.items()
+        }
         by_term(given, [*labels, *dict.fromkeys(factors)], "sd", None)
         each = zip(labels, factors, strict=True)
         return [given.get(label, given.get(name, given.get(OTHERS))) for label, name in each]

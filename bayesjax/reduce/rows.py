@@ -126,7 +126,10 @@ def screen(rows: Rows) -> tuple[Rows, Array, Array]:
     sound, broken = usable(columns, rows.weights)
     blanked = Rows(
         jnp.where(sound[:, None], rows.X, 0),
-        *(jnp.where(sound, c, 0) for c in (rows.y, rows.weights, rows.offset, rows.trials)),
+        **{
+            name: jnp.where(sound, getattr(rows, name), 0)
+            for name in ("y", "weights", "offset", "trials")
+        },
         varying=jax.tree.map(lambda a: jnp.where(sound[:, None], a, 0), rows.varying),
     )
     return blanked, sound, ~broken.any()

@@ -147,7 +147,7 @@ def matched_to(values: Array, mean: Array, sd: Array) -> Array:
 
 class SamplesView(PointView):
     @property
-    def ismatched_to(self) -> bool:
+    def is_matched(self) -> bool:
         """Whether its points are moved to moments that are known better than they show."""
         return self.form.matched and not (self.form.table is None and self.form.walked is None)
 

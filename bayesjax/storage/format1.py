@@ -36,7 +36,7 @@ def _block(name: str, shape: tuple[int, ...], constraint: str = "real") -> Recor
 
 
 def _posterior(old: dict[str, Any]) -> Record:
-    new = {
+    new: dict[str, Any] = {
         name: old.get(name)
         for name in ("status", "method", "family", "diagnostics", "learnt", "seed")
     }
@@ -55,7 +55,7 @@ def _posterior(old: dict[str, Any]) -> Record:
         new["form"] = Record("mixture", moments)
         if old["pooled"] is not None:
             new["learnt"] = new["prior"]
-            new["prior"] = Record("population", new["prior"].fields | {"is_own": True})
+            new["prior"] = Record("population", new["learnt"].fields | {"is_own": True})
     if "factor" in old:
         x = old["factor"].fields["x"]
         k, shapes = x.shape[-1], {"triangle": x.shape[-2:-1] * 2, "tallies": (2,)}

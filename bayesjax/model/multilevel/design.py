@@ -112,7 +112,9 @@ def units_of(rows: Rows, weights: Array, response: Array, structure: Structure) 
     each = zip(
         term_places(structure.groupings), structure.groupings, structure.centres, strict=True
     )
-    axes = (standard_axes(rows.varying.Z[:, part], weights, *own) for part, *own in each)
+    axes = (
+        standard_axes(rows.varying.Z[:, part], weights, g, centres) for part, g, centres in each
+    )
     return Units(base, root, tuple(axes))
 
 

@@ -163,8 +163,7 @@ def effect_draws(post: Any, draws: Draws, joint: bool) -> list[Array]:
             eta = design.offset[:, None] + design.columns @ x[:-1]
             eta += reduction.on_rows(design.Z[own.main], design.index[own.main], main)
             effects = _corrected(rows, rows.at(u), eta, effects, roots, scale, seed)
-        each = zip(units.axes, effects, strict=True)
-        return [jnp.einsum("ab,bjd->dja", axes, standard) for axes, standard in each]
+        return [jnp.einsum("ab,bjd->dja", *own) for own in zip(units.axes, effects, strict=True)]
 
     size = max(
         n

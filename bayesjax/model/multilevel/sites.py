@@ -7,7 +7,6 @@ one matrix of products. Nothing is subtracted from it, so a large spread loses n
 Covariances are relative to the noise, and the points lie along a last axis.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -98,7 +97,8 @@ def products(sites: Sites, root: Matrix) -> tuple[Array, Array]:
 
 def crossed_prior(roots: list[Matrix], structure: Structure, size: int) -> tuple[Any, Any]:
     """Their precision, in a matrix of `size`, and half the log determinant of its inverse."""
-    start, precision, log_det = 0, 0, 0
+    precision: Array = 0
+    start = log_det = 0
     for f in structure.crossed:
         count, own = structure.levels[f], structure.effects[f]
         one = stacks.stacked(stacks.squared(stacks.transposed(stacks.inverted(roots[f]))))
@@ -157,7 +157,7 @@ def main_effects(
     return effects, stacks.dot(standard, standard)
 
 
-def on_rows(Z: Array, index: Array, effects: Sequence[Array]) -> Array:
+def on_rows(Z: Array, index: Array, effects: Any) -> Array:
     """What q effects, each `(levels, ...)`, add to each row."""
     Z = Z.reshape(*Z.shape, *[1] * (effects[0].ndim - 1))
     return stacks.dot(Z, [own.at[index].get(mode="promise_in_bounds") for own in effects])

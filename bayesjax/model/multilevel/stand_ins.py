@@ -48,7 +48,7 @@ class StandIns:
         centre = self.centre + jnp.clip(mean - self.centre, -MAX_MOVE * unit, MAX_MOVE * unit)
         # The nodes stay far enough apart for a curvature to show above rounding.
         floor = info.eps**0.5 / jnp.maximum(self.weights, unit**-2)
-        sd, nodes = jnp.sqrt(jnp.maximum(variance, floor)), NODES.astype(mean.dtype)
+        sd, nodes = jnp.sqrt(jnp.maximum(variance, floor)), jnp.asarray(NODES, mean.dtype)
         etas, log_weights = (
             centre[:, None] + jnp.outer(sd, nodes),
             LOG_WEIGHTS.astype(sd.dtype)[None],

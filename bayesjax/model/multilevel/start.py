@@ -294,7 +294,7 @@ def start_multilevel(
     steps = jnp.pad(sd * (3 + jnp.sqrt(count)), (0, len(rough.base) - k), constant_values=1)
     reach = jnp.ones(target.size, dtype).at[:free].set(NOISE_STEP)
     reach = reach.at[free : len(steps)].set(steps[np.append(bounded, others)])
-    target, found, probes = searched(target, reach, likelihood and _refreshed)
+    target, found, probes = searched(target, reach, None if likelihood is None else _refreshed)
 
     eps, at = jnp.finfo(dtype).eps, target.conditional(target.frame.base[free:, None])
     size = count + jnp.abs(at.products[-1, -1, 0])

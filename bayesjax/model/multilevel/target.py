@@ -271,7 +271,8 @@ class MultilevelTarget(Target):
         own, units, (main, crossed) = self.structure, self.units, self.sampled or (0, 0)
         m, ends = own.num_crossed, list(accumulate([main, crossed, len(own.free)]))
         main_noise, crossed_noise, free_noise, outer = jnp.split(self.frame.columns(z), ends)
-        at, total = self.conditional(outer), -crossed * LOG_TAU / 2
+        at = self.conditional(outer)
+        total: Array = -crossed * LOG_TAU / 2
         if noise is not None:
             crossed_noise, total = noise, jnp.sum(noise**2, axis=0) / 2
         elif not crossed:

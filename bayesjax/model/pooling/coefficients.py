@@ -228,7 +228,9 @@ def own_prior(
     nodes, *rest = pool.nodes(groups, natural)
     odds = jnp.subtract(*pool.parts(nodes, rest[0], natural))[0]
     weights = [jax.nn.softmax(jax.nn.log_sigmoid(side * odds)) for side in (1, -1)]
-    node, size, noise = 0, 1, (None, None)
+    node: Array = 0
+    size: Array = 1
+    noise: tuple = (None, None)
     if pool.noise is None:
         node = jnp.argmax(jax.nn.softmax(nodes[0], axis=0) @ weights[0])
     else:
@@ -244,7 +246,7 @@ def own_prior(
     )
     share = jax.nn.sigmoid(-odds).mean()
     means, roots = jnp.stack([mean, 0 * mean]), jnp.stack([root, jnp.diag(group.sds)])
-    return Population(means, roots, *noise, shares=jnp.stack([1 - share, share]), is_own=True)
+    return Population(means, roots, noise[0], noise[1], jnp.stack([1 - share, share]), is_own=True)
 
 
 def under_either(near: Groups, far: Groups, odds: Array) -> Groups:

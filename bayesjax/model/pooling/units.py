@@ -46,7 +46,7 @@ class Units:
         size = size if size > 1e-12 * np.linalg.norm(y) else np.linalg.norm(y) or count**0.5
         return Units(axes @ common, axes, 1.0 if link_scale else float(size / count**0.5))
 
-    def standardised(self, factor: Factor) -> np.ndarray:
+    def standardised(self, factor: Factor) -> Array:
         """The triangles of a flat batch."""
         y = (factor.y - factor.x @ self.origin) / self.size
         return np.linalg.qr(np.concatenate([factor.x @ self.axes, y[..., None]], -1), "r")

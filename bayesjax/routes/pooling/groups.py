@@ -112,7 +112,7 @@ def _blended(first: Posterior, second: Posterior, share: np.ndarray) -> Posterio
             dtype=first.dtype,
             tile=8,
         )
-        samples = kept_draws.stocked(Outcome(found, first.checks, first.status)).form
+        samples = kept_draws.stocked(Outcome(found, first.diagnostics, first.status)).form
     # The lesser part is expected to fit the rows worse.
     trouble = np.where(material & (second.status != Status.POOR_POOLING), second.status, 0)
     trouble = np.where(second.usable | ~material, trouble, Status.SEVERAL_MODES)

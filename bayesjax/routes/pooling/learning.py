@@ -72,7 +72,7 @@ def _alone(R: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
     """Each group's means and sds by its own standard triangle, with a typical noise."""
     k, rows = R.shape[-1] - 1, R[:, :-1] / noise
     ridge = np.broadcast_to(np.eye(k, k + 1) / (WIDTH * len(R) ** 0.5), rows.shape)
-    both = np.linalg.qr(np.concatenate([rows, ridge], axis=1), "r")
+    both: Array = np.linalg.qr(np.concatenate([rows, ridge], axis=1), "r")
     root = np.linalg.inv(both[:, :k, :k])
     return np.einsum("gab,gb->ga", root, both[:, :k, k]), np.linalg.norm(root, axis=2)
 
@@ -122,11 +122,8 @@ def _own_priors(
         label=LABEL,
     )
     share = natural[pool.k].mean()
-    last = Population(
-        0 * wide[0],
-        np.diag(wide[0]),
-        *(a if a is None else np.median(a) for a in (draws.dfs, draws.scales)),
-    )
+    noise = [a if a is None else np.median(a) for a in (draws.dfs, draws.scales)]
+    last = Population(0 * wide[0], np.diag(wide[0]), noise[0], noise[1])
     every = jax.tree.map(lambda a, b: np.concatenate([a, np.asarray(b)[None]]), draws, last)
     shares = np.append(np.full(u.shape[1], (1 - share) / u.shape[1]), share)
     return units.restore(replace(every, shares=shares, settled=settled)), units.restore(own)
@@ -153,7 +150,7 @@ def learn_gaussian(factor: Factor, coef: bool) -> tuple[Population, Any]:
     sound, count = bool(noisy.any() or not tied.any()), np.float64(len(teaches))
     single = np.finfo(np.float32).eps * factor.count[teaches].sum() < MAX_FLOAT32_ERROR
     if not coef:
-        typical = _typical(residual, 1.0)
+        typical: Array = _typical(residual, 1.0)
         standard = Residual(residual.rss / typical**2, residual.df)
         search = Search.of(NoisePool(np.ones(()), count))
         sound &= search.settle(flat_take(standard, batch, teaches))
@@ -224,8 +221,8 @@ def learn_by_stand_ins(parts: Sequence[Rows], family: Family) -> tuple[Populatio
 
     def expand(states: list, draws: Population, sweeps: int) -> tuple[list, Groups]:
         shared = family, units, with_sigma(draws), np.int32(sweeps)
-        states, groups = zip(*_over(stand_ins.expanded, parts, states, shared), strict=True)
-        return list(states), _joined(groups)
+        found = _over(stand_ins.expanded, parts, states, shared)
+        return [state for state, _ in found], _joined([groups for _, groups in found])
 
     def under_wide(states: list, sweeps: int) -> tuple[list, Groups]:
         both = []

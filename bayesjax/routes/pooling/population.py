@@ -91,7 +91,7 @@ class Search:
         else:
             slope, oddness = _scores(*_padded(groups, np.arange(count), 1, SAMPLE), pool, u)
             self.sample = _sampled(oddness[:count]) if self.rounds < 2 else self.sample
-            own = _padded(groups, *self.sample, SAMPLE)
+            own = _padded(groups, self.sample[0], self.sample[1], SAMPLE)
             tilt = (slope - _scores(*own, pool, u)[0]) * (self.rounds > 0)
         target = PopulationTarget(self.frame, np.zeros(()), pool, *own, tilt)
         self.start, moved = one(_searched, target, self.reach)
@@ -129,7 +129,7 @@ class Search:
 def _searched(target: PopulationTarget, reach: Array) -> tuple[Start, Array]:
     """And how far it moved, in sds of the natural parameters."""
     start = start_population(target, reach)
-    new = start.target
+    new: Any = start.target
     before = target.pool.natural(target.frame.base[:, None])[0]
     steps = jnp.eye(new.size, new.size + 1, 1, dtype=new.dtype)
     after = new.pool.natural(new.frame.columns(steps))[0]
