@@ -251,7 +251,7 @@ def test_a_bounded_coefficient_is_the_free_one_cut_off(optimised):
 def test_it_runs_inside_jit_and_retry_finishes(post, optimised):
     def fit(y, index, key):
         varying = [bj.Varying(ONES, index, LEVELS)]
-        return bj.fit(X, y + OFFSET, PRIOR, key=key, varying=varying, **EXTRAS)
+        return bj.fit(X, y + OFFSET[None], PRIOR, key=key, varying=varying, **EXTRAS)
 
     index = np.stack([INDEX, np.minimum(INDEX + 1, LEVELS)])
     found = jax.jit(fit)(Y[[0, 0]], index, 0)

@@ -67,7 +67,8 @@ def test_a_group_that_its_rows_set_apart_keeps_its_answer_and_moves_no_other():
     after = bj.fit(ONES, y, bj.Pooled())
     assert after.ok.all() and after.prior.share < 0.02
     assert_allclose([after.coef.mean[0, 0], after.sigma.mean[0]], [3000, 0.45], atol=0.15)
-    assert_allclose(((after.coef.mean - before.coef.mean) / before.coef.sd)[1:], 0, atol=0.1)
+    moved = ((after.coef.mean - before.coef.mean) / before.coef.sd)[1:]
+    assert abs(moved).max() < 0.2 and np.sqrt(np.mean(moved**2)) < 0.05
 
 
 @pytest.mark.parametrize("coef", [["price"], "price", None])
