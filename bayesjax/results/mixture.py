@@ -23,6 +23,8 @@ from bayesjax.results.marginals import Marginal, Summarised
 from bayesjax.results.prediction import RowMarginal
 from bayesjax.storage.schema import saved_as
 
+SOLVING = 8  # values that finding a quantile holds for each component
+
 
 def num_components(prior: Any) -> int:
     return 4 * (COARSE.nodes * prior.dfs.shape[-1] if prior.is_population else FINE.nodes)
@@ -44,7 +46,7 @@ class Mixture(Form):
         return RowMarginal(self.coef[0], self.coef[1], post, rows)
 
     def work(self, post: Any, rows: int) -> int:
-        return num_components(post.own_prior) * min(rows, ROW_BLOCK)
+        return SOLVING * num_components(post.own_prior) * min(rows, ROW_BLOCK)
 
 
 def _moments(mix: ScaleMixture, A: Array) -> tuple[Array, Array]:
@@ -156,7 +158,7 @@ class SigmaMarginal(Summarised):
     source: Any
 
     def _ask(self, kind: str, x: Any) -> Array:
-        x, work = as_numbers(x, "x"), num_components(self.source.own_prior) * self.source.k
+        x, work = as_numbers(x, "x"), self.source.form.work(self.source, self.source.k)
         return self.source._map(_sigma_answer, x, Question(kind, False), batch=x.shape, work=work)
 
     def _quantile(self, q: Any) -> Array:

@@ -16,7 +16,7 @@ from bayesjax.model.proposal import Proposal, adapted, around_mode
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
 from bayesjax.numerics.blocks import Values, places
-from bayesjax.numerics.pytree import replace
+from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import worst
 from bayesjax.results.knots import LEVELS
 from bayesjax.results.posterior import Posterior
@@ -33,10 +33,18 @@ IMPORTANCE, ADAPTED, CHAINED = 1, 2, 3  # the stages
 MAX_SIZE = 128
 # The second stage adapts on this many rounds of points, and then weighs so many times as many.
 ROUNDS, MORE_POINTS = 3, 8
+# One that had this share of its points effective may first try so many times as many.
+NEAR, NEAR_POINTS = 0.5, 3
 ADAPTED_TILE, CHAINED_TILE = 2, 8  # problems that run together, since few get so far
 # What weights saw counts unless their evidence is this much, in the log, below a later stage's.
 # They then lay where there is little mass.
 NEGLIGIBLE = 1.0
+
+
+@settings
+class Effort:
+    rounds: int
+    multiple: int
 
 
 class _LastResort(MCMC, listed=False):
@@ -83,17 +91,24 @@ class Auto(Importance):
         later = self._later(own, own_seed, first, jax.tree.map(np.asarray, shared))
         return self.finished(start, put(found, batch, failed, later, in_place=True))
 
-    def _later(self, start: Start, seed: Seed, first: Outcome, shared: Any) -> Outcome:
-        """For a flat batch that has failed the `first` stage."""
-        batch, seen = start.status.shape, [_seen(start.target, first)]
-
+    def _more(self, start: Start, seed: Seed, seen: list, effort: Effort, shared: Any) -> Outcome:
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
-            common = Points(self.num_points, single), shared
-            options: dict = {"tile": min(ADAPTED_TILE, loop_tile(start.target.cost)), "label": None}
-            return self._map(_adapted, start, seed.fold(0, 4), shared=common, **options)
+            common = Points(self.num_points, single), effort, shared
+            tile = min(ADAPTED_TILE, loop_tile(start.target.cost))
+            return self._map(_adapted, start, seed.fold(0, 4), shared=common, tile=tile, label=None)
 
         found = _staged(kept_draws.stocked(by_precision(call, start, seed)), ADAPTED)
-        found = _recalling(start.target, found, seen)
+        return _recalling(start.target, found, seen)
+
+    def _later(self, start: Start, seed: Seed, first: Outcome, shared: Any) -> Outcome:
+        """For a flat batch that has failed the `first` stage."""
+        batch, seen, found = start.status.shape, [_seen(start.target, first)], first
+        # A transported target that nearly passed has a proposal that adapting would not better.
+        near = (first.checks.effective_draws > NEAR * self.num_points) & start.target.is_transported
+        for effort, wanted in ((Effort(0, NEAR_POINTS), near), (Effort(ROUNDS, MORE_POINTS), True)):
+            if len(at := np.flatnonzero(wanted & (found.status != 0))):
+                own = flat_take((start, seed, seen), batch, at)
+                found = put(found, batch, at, self._more(*own, effort, shared))
         if not len(failed := np.flatnonzero(found.status)):
             return found
         given = start, seed, found.form, [*seen, _seen(start.target, found)]
@@ -157,7 +172,7 @@ def _recalling(
     return replace(found, status=status)
 
 
-def _adapted(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
+def _adapted(start: Start, seed: Seed, points: Points, effort: Effort, shared: Any) -> Outcome:
     target = start.target.given(shared).finer()
 
     def adapt(number: Array, proposal: Proposal) -> Proposal:
@@ -165,8 +180,9 @@ def _adapted(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
         bent, log_weights, _ = weighing.log_weights(target, proposal, *own)
         return adapted(proposal, bent.astype(log_weights.dtype), log_weights)
 
-    proposal = jax.lax.fori_loop(0, ROUNDS, adapt, around_mode(start, target))
-    more = replace(points, count=MORE_POINTS * points.count)
+    proposal = around_mode(start, target)
+    proposal = jax.lax.fori_loop(0, effort.rounds, adapt, proposal) if effort.rounds else proposal
+    more = replace(points, count=effort.multiple * points.count)
     found, bent, weights = answer(start, target, proposal, seed, more, kept=False)
     if target.is_curved:
         return found

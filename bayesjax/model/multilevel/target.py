@@ -175,7 +175,7 @@ class MultilevelTarget(Target):
 
     @property
     def cost(self) -> int:
-        return 64 * self.width
+        return (16 if self.likelihood is None else 8) * self.width
 
     def in_single(self) -> Self:
         return replace(self, single=True)
