@@ -122,7 +122,7 @@ def effects(
         writing.check_out(out, saved)
         result = _load(saved)
         writing.write(result.effects_table(factor, level), out, raw_text)
-    _finish(result, strict)
+    _finish(result, strict, "Found the effects of")
 
 
 def update(
@@ -209,9 +209,9 @@ def _refuse_to_spoil(old: Any, new: Any) -> None:
         )
 
 
-def _finish(result: Any, strict: bool) -> None:
+def _finish(result: Any, strict: bool, done: str = "Fitted") -> None:
     post = result.posterior
     rows = counted(result.rows.read - result.rows.left_out, "row")
-    say(f"Fitted {counted(len(result), 'group')} from {rows}: {post.ok.sum():,} ok.")
+    say(f"{done} {counted(len(result), 'group')} from {rows}: {post.ok.sum():,} ok.")
     if not post.usable.any() or (strict and not post.ok.all()):
         raise typer.Exit(1)

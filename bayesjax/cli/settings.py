@@ -129,6 +129,8 @@ def _value(node: ast.expr | None) -> Any:
             return {_term(key): _value(value) for key, value in zip(keys, values, strict=True)}
         case ast.List(items):
             return [_value(item) for item in items]
+        case ast.Name("weak"):
+            return Prior.known()["weak"]()
         case ast.Name(word):
             return {"flat": None, "none": None, "true": True, "false": False}.get(word, word)
         case ast.Constant(value):

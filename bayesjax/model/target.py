@@ -101,7 +101,7 @@ class Target:
 
     @property
     def tail_df(self) -> Array:
-        """Of a Student t with tails as heavy as any coefficient's, if the target knows."""
+        """For each report, of a Student t with tails like its own, if the target knows."""
         return None
 
     @property

@@ -73,7 +73,7 @@ class Multilevel(Prior):
         if own.is_conjugate or own.learns or own.is_population or own.blocks(1):
             raise ValueError(
                 f"{type(own).__name__} is no prior for a model with varying effects; leave the "
-                "prior out for Weak(), or use Independent"
+                "prior out for Weak(), or use Independent or Multilevel"
             )
         self.common.check(family)
 

@@ -78,7 +78,7 @@ class Weighted(PointForm):
     seed: Seed
     shelf: Shelf  # of (CHAINS * DRAWS, p + 1): a draw, and then whether it diverged
     points: Array = None  # (..., p, points) in float16, if the proposal cannot make them again
-    df: Array = None  # of the tails, if not from the rows
+    df: Array = None  # (..., p), of the tails, if not from the rows
 
     @property
     def num_draws(self) -> int:
@@ -96,6 +96,7 @@ class Weighted(PointForm):
         centre, unit = _units(mean, sd, is_logged(block))
         xp, knots = namespace(sd), centre + unit * knots.astype(sd.dtype)
         df = xp.broadcast_to(xp.asarray(df, sd.dtype)[(..., *[None] * len(block.shape))], sd.shape)
+        df = df if self.df is None else self.df[..., part].reshape(sd.shape)
         return KnotMarginal(mean, sd, knots, score, df, is_logged(block))
 
     def block(self, post: Any, block: Block) -> Marginal:
@@ -113,8 +114,6 @@ class Weighted(PointForm):
 def _tail_df(post: Any) -> Array:
     """An unknown noise or dispersion gives the coefficients a Student t's tails."""
     family = post.family
-    if post.form.df is not None:
-        return post.form.df
     if len(family.predictors) > 1 or any(map(is_logged, family.blocks)):
         return namespace(post.n).maximum(post.n - post.k, 1)
     return NORMAL_DF
@@ -175,7 +174,9 @@ class WeightedView(SamplesView):
         # A multiple of one coefficient has that coefficient's chance of lying below zero.
         scores = jnp.sign(A) * self.post.form.zero_score[None, : self.post.k]
         alone = jnp.where((A != 0).sum(1) == 1, jnp.sum(scores, axis=1, where=A != 0), jnp.nan)
-        df = jnp.full_like(sd, _tail_df(self.post))
+        df, own = jnp.full_like(sd, _tail_df(self.post)), self.post.form.df
+        if own is not None:
+            df = jnp.min(jnp.where(A != 0, own[None, : self.post.k], NORMAL_DF), axis=1)
         return masked(KnotMarginal(mean, sd, mean[:, None] + knots, alone, df), self.identifies(A))
 
     def covariance(self, A: Array) -> Array:

@@ -77,6 +77,12 @@ def test_a_gaussian_fit_equals_dense_algebra(post, which, largest):
     assert post.sd.quantile(1e-6)[which] > 0
 
 
+def test_a_slope_within_levels_has_the_tails_of_its_rows_and_an_intercept_those_of_the_levels(post):
+    slope, distance = -post.coef.score(0.0)[0, 1], post.coef.mean[0, 1] / post.coef.sd[0, 1]
+    assert_allclose(slope, stats.norm.isf(stats.t.sf(distance, len(INDEX) - LEVELS)), rtol=0.1)
+    assert_allclose(post.coef.marginal.df[0], [LEVELS - 1, len(INDEX) - LEVELS], rtol=0.25)
+
+
 def test_a_known_level_has_its_effect_and_a_new_one_the_population(post):
     new = [bj.Varying(ONES[:3], [4, LEVELS, -1])]
     pred = post.predict(np.tile([1.0, 3.0], (3, 1)), offset=0, varying=new)

@@ -83,6 +83,15 @@ SINCE_2 = {
         "I((y > 0) + (y > 1)) ~ x + kind", TABLE, family="ordinal", method=bj.Laplace()
     ),
     "table-sigma": lambda: bj.fit_table("y ~ x", TABLE, sigma="~ kind", method=bj.Laplace()),
+    "table-multilevel": lambda: bj.fit_table(
+        "y ~ x + (1 | kind)", TABLE[:-10], by="shop", method=bj.Importance(256)
+    ),
+    "table-multilevel-logistic": lambda: bj.fit_table(
+        "I(y > x) ~ x + (1 | shop) + (1 | kind)",
+        TABLE,
+        family="bernoulli",
+        method=bj.Importance(256),
+    ),
 }
 
 
@@ -90,17 +99,17 @@ def kinds_of(version):
     return KINDS | (SINCE_2 if version >= 2 else {})
 
 
-def readings(result):
-    """Numbers that between them depend on everything that a result holds."""
+def readings(result, updated=True):
+    """Numbers that between them depend on everything that a result holds. An update's are last."""
     if isinstance(result, bj.TableFit):
         frames = [result.summary(), result.predict(TABLE[::7])]
-        if result.posterior.method == bj.Exact():
+        if updated and result.posterior.method == bj.Exact():
             frames.append(result.update(TABLE[::3]).summary())
         found = [frame.select_dtypes("number").to_numpy(float) for frame in frames]
     elif hasattr(result, "stderr"):
         found = [result.coef, *result.interval()]
     elif hasattr(result, "successes"):
-        found = [*result.interval(), result.update(1, 2).mean]
+        found = [*result.interval(), *([result.update(1, 2).mean] if updated else [])]
     elif getattr(result, "family", None) is None:
         found = [result.sites["p"].mean, result.draws["p"]]
     else:
@@ -109,7 +118,7 @@ def readings(result):
         found += [new.mean, new.epistemic_var, new.aleatoric_var]
         if getattr(result.method, "keep", None) is None:
             found += [*new.interval(), new.log_prob(np.arange(5))]
-        if result.method == bj.Exact():
+        if updated and result.method == bj.Exact():
             more = result.update(X[:, :9], Y[:, :9], weights=W[:, :9])
             found += [more.coef.mean, more.coef.sd]
     return np.concatenate([np.ravel(each) for each in found])

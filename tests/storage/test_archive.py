@@ -32,12 +32,16 @@ def file(tmp_path):
     ("kind", "version"),
     sorted((kind, version) for version in range(1, VERSION + 1) for kind in kinds_of(version)),
 )
-@pytest.mark.slow("table-pooled-1", "table-pooled-2", "weak", "student")
+@pytest.mark.slow("table-pooled-1", "table-pooled-2", "weak", "student", "multilevel")
 def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
     folder = FORMATS / str(version)
     old = bj.load(folder / f"{kind}.bjx")
     found = quietly(readings, old)
-    assert_allclose(found, np.load(folder / "readings.npz")[kind], rtol=1e-6, atol=1e-9)
+    expected, same = np.load(folder / "readings.npz")[kind], len(found)
+    if version == 1 and kind in ("pooled", "table-pooled", "proportion"):
+        same = len(quietly(readings, old, False))  # an update learns the population afresh
+    assert_allclose(found[:same], expected[:same], rtol=1e-6, atol=1e-9)
+    assert_allclose(found[same:], expected[same:], rtol=0.03, atol=0.003)
     old.save(tmp_path / "again.bjx")
     assert_array_equal(quietly(readings, bj.load(tmp_path / "again.bjx")), found)
 

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesjax as bj
+from bayesjax.cli import settings
 from bayesjax.reading.options import ReadOptions
 from bayesjax.tables.rows import first_rows, later_rows
 from bayesjax.tables.spec import TableSpec
@@ -110,6 +111,11 @@ def test_raw_years_agree_with_statsmodels(fit):
     slopes = effects[effects.term == "year"]
     expected = [theirs.random_effects[school].year for school in slopes.school]
     assert_allclose((slopes["mean"] - expected) / slopes.sd, 0, atol=0.15)
+
+
+def test_the_command_reads_a_prior_within_a_prior():
+    prior = settings.prior('multilevel(common=weak, sd={"year | school": half_normal(2)}, cor=1)')
+    assert isinstance(prior.common, bj.Weak) and prior.sd["year | school"].scale == 2
 
 
 def test_units_and_origins_change_nothing(fit):

@@ -216,6 +216,26 @@ def _holds_in_float32(target: MultilevelTarget, at: Conditional) -> Array:
     return error < MAX_FLOAT32_ERROR
 
 
+def _tail_dfs(target: MultilevelTarget, at: Conditional) -> Array:
+    """By Satterthwaite's rule, from how much of each coefficient's precision lies within levels."""
+    own, size = target.structure, len(at.precision) - 1
+    within = target.sites.within_x / at.scale[0] ** 2 + target.prior.pull[:-1, :-1]
+    whole, root = (
+        at.precision[:-1, :-1, 0],
+        jnp.pad(target.units.root, ((0, 0), (own.num_crossed, 0))),
+    )
+    ridge = jnp.finfo(whole.dtype).eps ** 0.5 * jnp.diag(jnp.diagonal(whole))
+    variances = (
+        jnp.sum((root @ invert_upper(cholesky(A + ridge))) ** 2, axis=1) for A in (whole, within)
+    )
+    share = jnp.nan_to_num(jnp.minimum(next(variances) / next(variances), 1))
+    between = jnp.maximum(jnp.stack([spread.levels for spread in target.spreads]).min() - 1, 1)
+    rows = jnp.maximum(target.count - size - jnp.sum(jnp.diagonal(target.sites.own) > 0), between)
+    spreads = sum(spread.size for spread in target.spreads)
+    found = jnp.full(target.size, rows).at[-spreads:].set(between)
+    return found.at[own.linear].set(1 / (share**2 / rows + (1 - share) ** 2 / between + 1e-6))
+
+
 def _gathered(source: Any, family: Family, structure: Structure, dtype: Any) -> Observed:
     if not isinstance(source, Factor):
         source = within_levels(source.filled(dtype), structure.levels)
@@ -314,4 +334,6 @@ def start_multilevel(
             kept = replace(kept, weights=kept.weights * at.scale[0] ** 2)
     levels = Levels(reduced.units, None, None, kept, structure) if likelihood else None
     summary = MultilevelSummary(data.n, fit, None, levels)
-    return Start(target, found, status, summary, single, probes=probes)
+    return Start(
+        replace(target, df=_tail_dfs(target, at)), found, status, summary, single, probes=probes
+    )

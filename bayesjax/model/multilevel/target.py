@@ -130,6 +130,7 @@ class MultilevelTarget(Target):
     family: Family = static()
     blocks: tuple[Block, ...] = static()
     structure: Structure = static()
+    df: Array = None
     sampled: tuple[int, int] | None = static(default=None)  # how many main and crossed effects are
     fineness: int = static(default=0)
     single: bool = static(default=False)
@@ -152,8 +153,7 @@ class MultilevelTarget(Target):
 
     @property
     def tail_df(self) -> Array:
-        fewest = jnp.stack([spread.levels for spread in self.spreads]).min()
-        return jnp.maximum(fewest - 1, 1)
+        return self.df
 
     @property
     def _terms(self) -> int:

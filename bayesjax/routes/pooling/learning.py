@@ -138,7 +138,7 @@ def learn_gaussian(factor: Factor, coef: bool) -> tuple[Population, Any]:
     residual, has_rows, tied = _residuals(factor)
     teaches = np.flatnonzero(has_rows & (coef | (residual.df > 0)))
     if tied[teaches].all():
-        raise ValueError(f"{NOTHING} to leave a residual")
+        raise ValueError(f"{NOTHING} to leave a residual, or every group fits perfectly")
     # A tie's evidence is unbounded as the noise vanishes, but all that it shows is a noise below
     # the response's resolution. So it teaches with the residual that rounding would have hidden.
     noisy, batch = (residual.df > 0) & ~tied, factor.n.shape
