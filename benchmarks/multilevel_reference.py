@@ -29,7 +29,7 @@ class Model:
     y: np.ndarray
     factors: Sequence[Factor]
     family: str = "gaussian"
-    centred: bool = False  # which suits NUTS where every level has many rows
+    centred: bool = False  # for one Z that is X, which suits NUTS if the levels have many rows
     levels: tuple[int, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -88,16 +88,16 @@ def density(model: Model, y: jax.Array) -> None:
     elif model.family in ("poisson", "negative_binomial"):
         level = jnp.log((y.sum() + 0.5) / len(y))
     axes = _standard(model.X)
-    coef = unit * numpyro.sample("coef", dist.Normal(0, 2.5).expand([len(axes)]).to_event(1))
-    coef = coef.at[0].add(level)
+    standard = numpyro.sample("coef", dist.Normal(0, 2.5).expand([len(axes)]).to_event(1))
+    coef = (unit * standard).at[0].add(level)
     eta, sds, cors, effects = (model.X @ axes) @ coef, [], [], []
     for f, ((Z, index), count) in enumerate(zip(model.factors, model.levels, strict=True)):
         q, own = Z.shape[1], _standard(Z)
         root = jnp.diag(numpyro.sample(f"sd{f}", dist.Exponential(1.0).expand([q]).to_event(1)))
         root = root @ numpyro.sample(f"cor{f}", dist.LKJCholesky(q, 2.0)) if q > 1 else root
         if model.centred:
-            each = dist.MultivariateNormal(jnp.zeros(q), scale_tril=root)
-            u = unit * numpyro.sample(f"u{f}", each.expand([count]).to_event(1))
+            each = dist.MultivariateNormal(standard, scale_tril=root)
+            u = unit * (numpyro.sample(f"u{f}", each.expand([count]).to_event(1)) - standard[None])
         else:
             u = (
                 unit

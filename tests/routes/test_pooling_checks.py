@@ -75,3 +75,12 @@ def test_a_group_that_its_rows_set_apart_keeps_its_answer_and_moves_no_other():
 def test_coef_is_true_or_false(coef):
     with pytest.raises(ValueError, match="coef must be True or False"):
         bj.Pooled(coef=coef)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 3, 6])
+def test_a_few_alike_groups_are_not_all_set_apart(count, optimised):
+    y = np.random.default_rng(0).normal(size=(count, 400))
+    post = bj.fit(np.ones((400, 1)), y, bj.Pooled())
+    assert post.ok.all() and post.own_prior.share.max() < 0.05
+    assert_allclose(post.coef.mean[:, 0], y.mean(1), atol=0.1)

@@ -26,6 +26,10 @@ from bayesjax.numerics.stacks import Matrix
 from bayesjax.priors.population import Population
 
 MEAN_SCALE = 10.0  # of a Student t with 3 degrees of freedom
+# The wide part is sized from the groups, so with few it could explain them all more cheaply than a
+# Normal that must be learnt. It is held to a minority of them, and needs this many.
+MOST_APART, STIFFNESS, LEAST_GROUPS = 1 / 3, 200.0, 5
+NEVER = 1e4  # in the log
 FAR_SHARE = 0.1  # of the wide part
 SHARE_PRIOR = (-5.0, 1.5)  # Normal, on the logit of the wide part's share
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(6)  # for a Gaussian group's noise
@@ -84,6 +88,10 @@ class CoefficientPool(Pool):
     @property
     def k(self) -> int:
         return self.centre.shape[-1]
+
+    @property
+    def has_wide_part(self) -> Array:
+        return self.spread.levels >= LEAST_GROUPS
 
     @property
     def width(self) -> int:
@@ -179,11 +187,15 @@ class CoefficientPool(Pool):
         nodes, share = nodes.swapaxes(0, 1), natural[self.k][None]
         top = jax.lax.stop_gradient(nodes.max(0))
         main = top + jnp.log((1 - share) * column_sums(jnp.exp(nodes - top[None])))
-        return main, wide + jnp.log(share)
+        return main, wide + jnp.log(share) - jnp.where(self.has_wide_part, 0, NEVER)
 
     def evidence(self, groups: Groups, natural: Array) -> tuple[Array, Array]:
         main, wide = self.parts(*self.nodes(groups, natural)[:2], natural)
         return jnp.logaddexp(main, wide), wide - main
+
+    def penalty(self, oddness: Array, weights: Array) -> Array:
+        share = (weights / weights.sum()).astype(oddness.dtype) @ jax.nn.sigmoid(oddness)
+        return STIFFNESS * jnp.maximum(share - MOST_APART, 0) ** 2
 
     def population(self, u: Array) -> tuple[Population, Array]:
         """The main part at each point, and the natural parameters."""

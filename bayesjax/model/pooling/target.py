@@ -34,6 +34,10 @@ class Pool:
         """Each group's, in the log, and a measure of how unlike the others it is."""
         raise NotImplementedError
 
+    def penalty(self, oddness: Array, weights: Array) -> Array:
+        """What is taken from the log density, for a constraint on all the groups together."""
+        return 0.0
+
     def recentred(self, u: Array) -> tuple[Self, Array]:
         """With coordinates that suit the neighbourhood of one point, and that point in them."""
         return self, u
@@ -83,8 +87,9 @@ class PopulationTarget(Target):
         natural, log_prior = self.pool.natural(self.frame.columns(z))
         given = self.pool, self.groups, natural
         pool, groups, rounded = cast(given, np.float32) if self.single else given
-        each = self.weights[:, None] * pool.evidence(groups, rounded)[0]
-        return log_prior + level_totals(each) + self.tilt @ natural
+        each, oddness = pool.evidence(groups, rounded)
+        log_prior += self.tilt @ natural - pool.penalty(oddness, self.weights)
+        return log_prior + level_totals(self.weights[:, None] * each)
 
     def log_density(self, z: Array) -> Array:
         return self.log_densities(z[:, None])[0]

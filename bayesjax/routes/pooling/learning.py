@@ -121,7 +121,7 @@ def _own_priors(
         tile=loop_tile(work // 8),
         label=LABEL,
     )
-    share = natural[pool.k].mean()
+    share = natural[pool.k].mean() * pool.has_wide_part
     noise = [a if a is None else np.median(a) for a in (draws.dfs, draws.scales)]
     last = Population(0 * wide[0], np.diag(wide[0]), noise[0], noise[1])
     every = jax.tree.map(lambda a, b: np.concatenate([a, np.asarray(b)[None]]), draws, last)
