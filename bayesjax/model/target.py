@@ -100,6 +100,11 @@ class Target:
         return False
 
     @property
+    def needs(self) -> float:
+        """The share of the usual effective draws that its weights must reach."""
+        return 1.0
+
+    @property
     def tail_df(self) -> Array:
         """For each report, of a Student t with tails like its own, if the target knows."""
         return None

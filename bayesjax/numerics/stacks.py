@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.linalg import cholesky, invert_upper
 
 Matrix = list[list[Any]]
+FEW = 4  # beyond which the products and inverses that are differentiated take too long to compile
 MAX_SIZE = 8  # beyond which a library's routines are worth their cost for each matrix
 
 
@@ -60,7 +60,7 @@ def times(A: Matrix, x: Sequence[Any]) -> list[Any]:
 
 
 def product(A: Matrix, B: Matrix) -> Matrix:
-    if len(B) > MAX_SIZE:
+    if len(B) > FEW:
         return entries(jnp.einsum("ab...,bc...->ac...", stacked(A), stacked(B)))
     return [times(transposed(B), row) for row in A]
 
@@ -109,11 +109,20 @@ def inverted(U: Matrix, scales: Sequence[Array] | None = None) -> Matrix:
 
 def inverse_root(A: Matrix) -> Matrix:
     """The upper-triangular V with V V' the inverse of A."""
-    if len(A) <= MAX_SIZE:
+    if len(A) <= FEW:
         return inverted(*upper_rows(A))
-    whole = stacked(A)
-    each = jax.vmap(lambda A: invert_upper(cholesky(A)), 2, 2)
-    return upper(each(whole.reshape(len(A), len(A), -1)).reshape(whole.shape))
+    whole, size = stacked(A), len(A)
+    index = jnp.arange(size).reshape(size, *[1] * (whole.ndim - 2))
+
+    def eliminate(state: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], Array]:
+        """What is left of A, and of the identity beside it."""
+        scale = jax.lax.rsqrt(state[0][i, i])[None]
+        rows = [part[i] * scale for part in state]
+        below = jnp.where(index > i, rows[0], 0)[:, None]
+        return (state[0] - below * rows[0][None], state[1] - below * rows[1][None]), rows[1]
+
+    identity = jnp.broadcast_to((index[:, None] == index[None]).astype(whole.dtype), whole.shape)
+    return upper(jax.lax.scan(eliminate, (whole, identity), jnp.arange(size))[1].swapaxes(0, 1))
 
 
 def plus(A: Matrix, B: Matrix) -> Matrix:

@@ -72,6 +72,10 @@ class Auto(Importance):
 
     columns = ("rhat", "ess_bulk", "ess_tail", "divergences", "stage")
 
+    @property
+    def last_resort(self) -> MCMC:
+        return LAST_RESORT
+
     def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
         return super().values_held(size, curved or size > MAX_SIZE)
 
@@ -114,7 +118,7 @@ class Auto(Importance):
         given = start, seed, found.form, [*seen, _seen(start.target, found)]
         start, seed, form, seen = flat_take(given, batch, failed)
         fresh = self.expanded(replace(start, status=0 * start.status))
-        again = LAST_RESORT.run(fresh, seed, failed.shape, shared)
+        again = self.last_resort.run(fresh, seed, failed.shape, shared)
         again = _recalling(start.target, _staged(again, CHAINED), seen)
         if isinstance(form, Weighted):
             empty = replace(form, shelf=Shelf(form.shelf.slot))

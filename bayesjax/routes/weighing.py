@@ -119,8 +119,9 @@ def judged(
     pairs = jax.nn.softmax(log_ratios).astype(np.float32).reshape(SCRAMBLINGS, 2, -1).sum(1)
     varies, shape = found.sd > 0, pareto_k(jnp.log(pairs.ravel()))
     strictness = 1 if target.is_log_concave else STRICTNESS
-    close = (real * MIN_ESS < 1).all(0) & (independent * strictness * MIN_ESS < 1).all(0)
-    close &= (ends < MAX_END_ERROR**2).all(0)
+    needed = MIN_ESS * target.needs
+    close = (real * needed < 1).all(0) & (independent * strictness * needed < 1).all(0)
+    close &= (ends * target.needs < MAX_END_ERROR**2).all(0)
     heavy = ~(shape <= MAX_PARETO_K) & (weights.max() * count > HEAVY_WEIGHT)
     sound = (close | ~varies).all() & varies.any() & jnp.isfinite(found.mean + found.sd).all()
     bulk, tail = (jnp.where(varies, each.max(0), jnp.nan) for each in (real[:2], real[2:]))

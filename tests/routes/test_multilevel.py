@@ -135,6 +135,8 @@ def test_the_spreads_coordinates_give_the_stated_prior(x64):
     expected = stats.expon.logpdf(values[:3], 0, 2).sum() + np.log(np.linalg.det(matrix)) / 2
     root, log_prior = jax.jit(lambda u: spread(u[:, None], jnp.ones(1)))(u)
     assert_allclose(log_prior, expected - constant + np.linalg.slogdet(slopes)[1])
+    far = jax.jit(jax.grad(lambda u: spread(u[:, None], jnp.ones(1))[1][0]))(u.at[0].set(-50))
+    assert np.isfinite(far).all() and far[0] > 0  # a search that overshoots zero is led back
     again = root_of(*jnp.split(values[:, None], 2), grouping)
     assert_allclose(stacks.stacked(again), stacks.stacked(root))
 

@@ -13,13 +13,12 @@ import jax.numpy as jnp
 from bayesjax.model.proposal import PROBE
 from bayesjax.model.target import Affine, Target
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.linalg import invert_upper
+from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
 
 MAX_ROUNDS = 60
 # The search ends when a step is this short, in sds, and no curvature changes by this factor.
 SHORT_STEP, SAME_CURVATURE = 0.4, 1.6
 CURVATURES = (1 / 9, 1e4)  # to which one round's are held, in the last round's units
-MAX_SLANT = 3.0  # of one axis against another, which a round may add
 
 
 def _gradients(target: Target, z: Array) -> Array:
@@ -27,19 +26,6 @@ def _gradients(target: Target, z: Array) -> Array:
         return jax.grad(lambda z: target.log_densities(z).sum())(z)
 
     return target.in_blocks(block, z, 4)
-
-
-def _upper_root(A: Array) -> Array:
-    """Cholesky's, of a positive definite matrix near A."""
-    index = jnp.arange(len(A))
-
-    def eliminate(A: Array, i: Array) -> tuple[Array, Array]:
-        pivot = jnp.sqrt(jnp.clip(jnp.abs(A[i, i]), *CURVATURES))
-        limit = MAX_SLANT * jnp.sqrt(jnp.maximum(jnp.abs(jnp.diagonal(A)), 1))
-        row = jnp.where(index > i, jnp.clip(A[i] / pivot, -limit, limit), pivot * (index == i))
-        return A - jnp.outer(row, row), row
-
-    return jax.lax.scan(eliminate, A, index)[1]
 
 
 def searched(
@@ -61,18 +47,18 @@ def searched(
         finite, sound = jnp.isfinite(found[0]).all(), jnp.isfinite(found).all()
         slope, (up, down) = jnp.nan_to_num(found[0]), jnp.split(found[1:], 2)
         secants = (down - up + down.T - up.T) / (4 * PROBE)
-        root = _upper_root(jnp.where(sound, secants, 9 * identity))
-        inverse = invert_upper(root)
-        move = inverse @ (whitened := slope @ inverse)
+        values, vectors = eigh(jnp.where(sound, secants, 9 * identity))
+        values = jnp.clip(jnp.abs(values), *CURVATURES)
+        whitened, changes = slope @ vectors * values**-0.5, jnp.abs(jnp.log(values))
+        move = vectors @ (whitened * values**-0.5)
         raw = move @ target.frame.basis / reach
         trust = jnp.where(raw @ last < 0, trust / 2, jnp.minimum(1.5 * trust, 1))
         share = jnp.minimum(trust / jnp.abs(raw).max(), 1) * (1 + trust) / 2
-        changes = jnp.abs(jnp.log(jnp.diagonal(root) ** 2))
         done = sound & steady & (whitened @ whitened < SHORT_STEP**2)
-        done &= changes.max() < jnp.log(SAME_CURVATURE) * (1 + number / 4)
+        done &= changes.max() < jnp.log(SAME_CURVATURE) * jnp.minimum(1 + number / 4, 3)
         # Later rounds change the widths by less, since a wall makes them swing.
-        scales = jnp.diagonal(root) ** jnp.where((number > 3) & (changes < 3), 0.5, 0)
-        basis = (inverse * scales[None]).T
+        values = jnp.where((number > 3) & (changes < 3), jnp.sqrt(values), values)
+        basis = invert_upper(cholesky(vectors * values[None] @ vectors.T)).T
         target = target.moved(Affine(share * move, basis), jnp.log(jnp.diagonal(basis)).sum())
         skew = (up + down) / 2 - slope[None]
         probes = jnp.concatenate([skew - PROBE * identity, skew + PROBE * identity])

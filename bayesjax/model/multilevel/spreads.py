@@ -24,6 +24,9 @@ from bayesjax.numerics.stacks import Matrix
 from bayesjax.priors.density import log_prob, normal_shape
 from bayesjax.reduce.varying import Grouping
 
+# Below this an sd is as good as zero. Its density goes on falling, so that a search can come back.
+LEAST_BENT = -30.0
+
 
 @struct
 class Spread:
@@ -76,9 +79,12 @@ class Spread:
         root = jnp.sqrt(1 + x**2)
         below = jnp.where(x > 0, 1 / (root + jnp.abs(x)), root - x) ** 2
         bent = x - below / 8
-        soft = softplus(bent)
+        held = jnp.maximum(bent, LEAST_BENT)
+        soft = softplus(held)
         ratio = jnp.sqrt(jnp.expm1(2 * width * soft))
-        return ratio, bent - soft + jnp.log((1 / ratio + ratio) * (1 + below / (4 * root)))
+        return ratio, (bent + held) / 2 - soft + jnp.log(
+            (1 / ratio + ratio) * (1 + below / (4 * root))
+        )
 
     def _correlated(self, u: Array, ratio: list[Array]) -> tuple[Matrix, Array]:
         """An upper-triangular root of the correlations, and the log prior of their coordinates."""

@@ -28,7 +28,7 @@ from bayesjax.priors.population import Population
 MEAN_SCALE = 10.0  # of a Student t with 3 degrees of freedom
 # The wide part is sized from the groups, so with few it could explain them all more cheaply than a
 # Normal that must be learnt. It is held to a minority of them, and needs this many.
-MOST_APART, STIFFNESS, LEAST_GROUPS = 1 / 3, 200.0, 5
+MOST_APART, STIFFNESS, LEAST_GROUPS = 0.5, 400.0, 5
 NEVER = 1e4  # in the log
 FAR_SHARE = 0.1  # of the wide part
 SHARE_PRIOR = (-5.0, 1.5)  # Normal, on the logit of the wide part's share

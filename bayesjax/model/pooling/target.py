@@ -69,6 +69,11 @@ class PopulationTarget(Target):
         return True
 
     @property
+    def needs(self) -> float:
+        """Its groups are fitted under 128 of its draws at most, which more could not improve."""
+        return 1 / 4
+
+    @property
     def layout(self) -> tuple[Block, ...]:
         return (Block("population", (self.size,)),)
 

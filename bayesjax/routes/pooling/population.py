@@ -17,16 +17,28 @@ from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, on_host
 from bayesjax.numerics.pytree import replace
 from bayesjax.results.posterior import Posterior
+from bayesjax.results.weighted import CHAINS, DRAWS
 from bayesjax.routes.auto import Auto
+from bayesjax.routes.mcmc import MCMC
 
 LABEL = "Learning the prior"
 # With more groups than this, a sample gives the posterior its shape, and all of them its centre.
 SAMPLE = 1024
 ODDEST = 128  # of that sample are the groups least like the rest, which stand for themselves alone
-MAX_ROUNDS = 12
-SETTLED = 0.5  # in its own sds: the most that the population may move in the last round
+MAX_ROUNDS = 24
+SETTLED = 1.0  # in its own sds: the most that a whole last round would move the population
 LEAST_PADDED = 32
-ROUTE = Auto(num_points=2048)  # there is one problem, and it has a dozen parameters or more
+
+
+class _Stages(Auto, listed=False):
+    """Each gradient reads every group, so the sampler starts with its quickest attempt."""
+
+    @property
+    def last_resort(self) -> MCMC:
+        return MCMC(num_chains=CHAINS, num_draws=2 * DRAWS, max_attempts=2)
+
+
+ROUTE = _Stages(num_points=2048)  # there is one problem, and it has a dozen parameters or more
 
 
 def one(fn: Any, *args: Any) -> Any:
@@ -72,6 +84,7 @@ class Search:
     reach: np.ndarray
     rounds: int = 0
     sample: Any = None
+    tilt: Any = None
     start: Any = None
 
     @staticmethod
@@ -83,6 +96,7 @@ class Search:
         """Whether it has settled."""
         count, pool, u = _count(groups), self.pool, self.frame.base
         report(LABEL, self.rounds, MAX_ROUNDS)
+        share = 1.0
         if count <= SAMPLE:
             own = _padded(
                 groups, np.arange(count), 1, max(power_of_two_within(2 * count - 1), LEAST_PADDED)
@@ -93,6 +107,10 @@ class Search:
             self.sample = _sampled(oddness[:count]) if self.rounds < 2 else self.sample
             own = _padded(groups, self.sample[0], self.sample[1], SAMPLE)
             tilt = (slope - _scores(*own, pool, u)[0]) * (self.rounds > 0)
+            if self.rounds > 1:  # a sample that is flatter than the whole overshoots, and swings
+                share = 1 / (2 + self.rounds // 8)
+                tilt = self.tilt + share * (tilt - self.tilt)
+            self.tilt = tilt
         target = PopulationTarget(self.frame, np.zeros(()), pool, *own, tilt)
         self.start, moved = one(_searched, target, self.reach)
         self.pool, self.frame, self.rounds = (
@@ -100,7 +118,7 @@ class Search:
             self.start.target.frame,
             self.rounds + 1,
         )
-        return bool(moved < SETTLED) and (self.rounds > 1 or count <= SAMPLE)
+        return bool(moved < SETTLED * share) and (self.rounds > 1 or count <= SAMPLE)
 
     def settle(self, groups: Any) -> bool:
         """For groups that do not change."""
