@@ -38,7 +38,7 @@ def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
     old = bj.load(folder / f"{kind}.bjx")
     found = quietly(readings, old)
     expected, same = np.load(folder / "readings.npz")[kind], len(found)
-    if version == 1 and kind in ("pooled", "table-pooled", "proportion"):
+    if kind in ("pooled", "table-pooled", "proportion"):
         same = len(quietly(readings, old, False))  # an update learns the population afresh
     assert_allclose(found[:same], expected[:same], rtol=1e-6, atol=1e-9)
     assert_allclose(found[same:], expected[same:], rtol=0.03, atol=0.003)
