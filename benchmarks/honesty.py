@@ -9,7 +9,7 @@ from benchmarks.hard_problems import hard_problems, readings, truth
 from benchmarks.options import Options
 from benchmarks.timing import Row
 
-SEED = 1  # the checks were chosen on other seeds' problems
+SEED = 1  # the checks were chosen on other seeds' problems, but for Auto's last stage
 WRONG_MEAN, WRONG_SD, WRONG_END = 0.3, 0.25, 0.5  # in sds, as a share, and in sds
 NEAR_END = 0.3  # is counted too, though 2,000 independent draws miss it by chance on a long tail
 MOST_WRONG, LEAST_OK = 0.001, 0.99

@@ -21,6 +21,7 @@ class Multilevel(Prior):
     dict by factor or by term, such as `{"g": ..., "x | h": ...}`. One that is None or not named is
     Exponential, in the units of `Weak`. `cor` is the shape of the correlations' LKJ prior.
 
+    >>> import numpyro.distributions as dist
     >>> prior = Multilevel(sd=dist.HalfNormal(1), cor=1)
     """
 

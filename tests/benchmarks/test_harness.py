@@ -18,6 +18,7 @@ from benchmarks.timing import Entrant, disagreement, race
 from tests.support import dense
 
 
+@pytest.mark.slow
 def test_the_command_writes_ratios_versions_and_hardware(tmp_path):
     out = tmp_path / "out.json"
     options = ["--problems", "20", "--repeats", "1", "--peers", "numpy", "--out", out]

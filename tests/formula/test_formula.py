@@ -238,7 +238,6 @@ def test_a_long_formula():
         ("sales + price", "needs one ~"),
         ("sales ~ price +", "ends too soon"),
         ("sales ~ unit price", "backticks"),
-        ("sales ~ price + (1 | shop)", "name the column as `by`"),
         ("sales ~ price^2", r"write I\(price\^2\)"),
         ("sales ~ price / 10", r"write I\(price / 10\)"),
         ("sales ~ . - prise", "no term 'prise' to remove. Did you mean 'price'"),

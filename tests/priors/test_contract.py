@@ -96,7 +96,8 @@ def fitted(name):
 
 def test_every_prior_has_a_case():
     ours = {name for name, kind in bj.Prior.known().items() if "bayesjax" in kind.__module__}
-    assert {case.prior.name for case in CASES.values()} == ours
+    # Varying effects need levels, and have their own suite in routes/test_multilevel.py.
+    assert {case.prior.name for case in CASES.values()} == ours - {"multilevel"}
 
 
 @pytest.mark.parametrize("name", CASES)

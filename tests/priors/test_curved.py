@@ -38,7 +38,7 @@ def test_a_bound_cuts_off_the_classical_interval(countries):
 
 
 @pytest.mark.parametrize("attempts", [1, 4])
-@pytest.mark.slow("4")
+@pytest.mark.slow
 def test_the_horseshoe_finds_a_real_predictor_among_more_columns_than_rows(countries, attempts):
     rows = countries[(countries.year == 2007) & (countries.continent == "Europe")]
     noise = np.random.default_rng(0).normal(size=(len(rows), 34))

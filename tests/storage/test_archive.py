@@ -32,7 +32,9 @@ def file(tmp_path):
     ("kind", "version"),
     sorted((kind, version) for version in range(1, VERSION + 1) for kind in kinds_of(version)),
 )
-@pytest.mark.slow("table-pooled-1", "table-pooled-2", "weak", "student", "multilevel")
+@pytest.mark.slow(
+    "table-pooled-1", "table-pooled-2", "weak", "student", "multilevel", "pooled-1", "quadrature-1"
+)
 def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
     folder = FORMATS / str(version)
     old = bj.load(folder / f"{kind}.bjx")

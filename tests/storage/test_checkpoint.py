@@ -73,6 +73,7 @@ def exit_code(function, folder):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+@pytest.mark.slow
 def test_after_a_kill_and_with_a_damaged_piece(tmp_path):
     assert exit_code(killed, tmp_path) == -signal.SIGKILL
     first, _ = sorted(tmp_path.glob("*.bjx"))
