@@ -36,6 +36,7 @@ WORKLOADS = {
     "variational-posteriordb": "approximations.posteriordb",
     "honesty": "honesty.default",
     "honesty-routes": "honesty.routes",
+    "dose-response": "own_model.dose_response",
     "multilevel": "multilevel.many",
     "multilevel-glms": "multilevel.many_glms",
     "multilevel-shapes": "multilevel.other_shapes",

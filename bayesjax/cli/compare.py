@@ -14,8 +14,12 @@ Methods = Annotated[
         metavar="NAME",
         show_default=False,
         help="A route to run, such as mcmc, svi_mean_field or 'svgd(num_particles=32)'. May "
-        "repeat. By default exact, nuts, hmc, laplace, svi_mean_field, svi_full_rank and svgd.",
+        "repeat. By default exact, importance, nuts, hmc, laplace, both SVIs and svgd.",
     ),
+]
+Seeds = Annotated[
+    int | None,
+    typer.Option(metavar="INTEGER", min=1, help="Runs of each route; 4 to 16 by default."),
 ]
 MaxGroups = Annotated[
     int, typer.Option(metavar="INTEGER", min=1, help="Of more groups than this, take a sample.")
@@ -31,6 +35,7 @@ def compare(
     methods: Methods = None,
     sigma: o.Sigma = None,
     max_groups: MaxGroups = 32,
+    seeds: Seeds = None,
     weights: o.Weights = None,
     offset: o.Offset = None,
     trials: o.Trials = None,
@@ -62,6 +67,7 @@ def compare(
             methods=[settings.method(m) if "(" in m else m for m in methods] if methods else None,
             sigma=sigma,
             max_problems=max_groups,
+            seeds=seeds,
             weights=weights,
             offset=offset,
             trials=trials,

@@ -46,11 +46,11 @@ class Membership:
     def sizes(self) -> np.ndarray:
         return np.bincount(self.codes.astype(np.intp) + 1, minlength=self.count + 1)[1:]
 
-    def pieces(self, skip_empty: bool = False) -> Iterator[Piece]:
+    def pieces(self, skip_empty: bool = False, lengths: np.ndarray = LENGTHS) -> Iterator[Piece]:
         order = np.argsort(self.codes, kind="stable")
         starts = len(order) - self.sizes.sum() + np.cumsum(self.sizes) - self.sizes
         order = np.append(order, 0)
-        lengths = LENGTHS[np.searchsorted(LENGTHS, self.sizes)]
+        lengths = lengths[np.searchsorted(lengths, self.sizes)]
         wanted = (self.sizes > 0) | (not skip_empty)
         for length in np.unique(lengths[wanted]):
             members = np.flatnonzero((lengths == length) & wanted)

@@ -129,15 +129,26 @@ def predicted_pieces(post: Any, rows: Rows, codes: np.ndarray) -> Iterator[tuple
 
 
 def loo_groups(post: Any, data: GroupedRows) -> dict[str, np.ndarray]:
+    def each() -> Iterator[tuple[np.ndarray, Any]]:
+        for at, rows in data.dense():
+            n[at] = rows.used().sum(1)
+            yield at, flat_take(post, post.shape, at).loo(rows.X, rows.y, **rows.extras)
+
+    n = np.zeros(len(post), np.int64)
+    return loo_columns(post, each(), n)
+
+
+def loo_columns(
+    post: Any, parts: Iterator[tuple[np.ndarray, Any]], n: np.ndarray
+) -> dict[str, np.ndarray]:
     """Each group's `elpd`, `se`, largest `pareto_k`, rows used and `status`."""
     found = {name: np.full(len(post), np.nan) for name in ("elpd", "se", "pareto_k")}
-    found |= {"n": np.zeros(len(post), np.int64), "status": np.array(post.status)}
+    found |= {"n": n, "status": np.array(post.status)}
     done = 0
-    for at, rows in data.dense():
-        loo = flat_take(post, post.shape, at).loo(rows.X, rows.y, **rows.extras)
+    for at, loo in parts:
         codes = np.setdiff1d(loo.row_status, [Status.MISSING_INPUT])
         statuses = reduce(worst, (c * (loo.row_status == c).any(1) for c in codes), loo.status)
-        own = loo.elpd, loo.se, np.fmax.reduce(loo.pareto_k, axis=1), rows.used().sum(1), statuses
+        own = loo.elpd, loo.se, np.fmax.reduce(loo.pareto_k, axis=1), n[at], statuses
         for into, values in zip(found.values(), own, strict=True):
             into[at] = values
         report("Leaving rows out", done := done + len(at), len(post))

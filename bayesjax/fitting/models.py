@@ -1,101 +1,224 @@
-"""`fit_model`, for any NumPyro model with continuous latent variables."""
+"""Fitting a NumPyro model with continuous latent variables to each problem of a batch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from bayesjax.engine.keys import seeds
-from bayesjax.fitting.choices import check_key, check_method
-from bayesjax.model.program import inspect_model, start_program
-from bayesjax.model.traced import one_matrix_at_a_time
-from bayesjax.numerics.arrays import (
-    Array,
-    as_numbers,
-    cast,
-    has_jax,
-    is_traced,
-    on_host,
-    working_dtype,
+from bayesjax.engine.axes import flat_take
+from bayesjax.engine.keys import Seed
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.progress import portion
+from bayesjax.engine.ragged import assemble
+from bayesjax.fitting.arguments import Arguments, Dense
+from bayesjax.model.program import (
+    USED,
+    Program,
+    initial_point,
+    inspect_model,
+    row_by_row,
+    start_program,
 )
+from bayesjax.model.sites import MISFITS, Model, Site, list_sites
+from bayesjax.model.traced import one_matrix_at_a_time
+from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace, on_host
 from bayesjax.numerics.blocks import total_size
-from bayesjax.numerics.status import Status, warn_flagged
-from bayesjax.results.posterior import Posterior
-from bayesjax.routes.auto import Auto
+from bayesjax.numerics.status import Status
+from bayesjax.routes.base import Outcome, Route
+from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.checkpoint import checkpointing
+from bayesjax.storage.schema import saved_as
+
+TRIED_ROWS = 8  # of each problem, together and then each alone
 
 
-def fit_model(
-    model: Callable[..., Any],
-    data: Mapping[str, Any],
-    method: Any = None,
-    key: Any = None,
-    *,
-    shared: Mapping[str, Any] | None = None,
-    dtype: Any = None,
-) -> Posterior:
-    """Fit `model(**data, **shared)` to each problem, by `Auto()` unless `method` says otherwise.
+@saved_as("model_facts")
+@dataclass(frozen=True)
+class Facts:
+    """What a result keeps of its model."""
 
-    Every array in `data` has a leading axis over the problems. `shared` holds the arguments common
-    to all: arrays, or hashable values such as sizes. A problem with no point of finite density
-    gets the status `invalid_data` if its input holds a NaN or an infinity, and else `no_mode`.
+    model: Model
+    arguments: tuple[str, ...]
+    observed: tuple[tuple[str, str | None], ...]  # each such site, and the argument that it takes
+    by_row: bool | None  # whether no row affects another; None if the data had no rows of their own
 
-    >>> import numpyro, numpyro.distributions as dist
-    >>> def coin(heads, tosses):
-    ...     p = numpyro.sample("p", dist.Beta(1, 1))
-    ...     numpyro.sample("heads", dist.Binomial(tosses, p), obs=heads)
-    >>> post = fit_model(coin, {"heads": [3, 17]}, shared={"tosses": 18})
-    >>> post.sites["p"].mean.round(1)
-    array([0.2, 0.9])
-    """
-    method = check_method(Auto() if method is None else method)
-    if method.is_exact:
-        raise ValueError(f"a NumPyro model cannot be fitted by {method}; leave method out")
-    own = {name: as_numbers(value, f"data[{name!r}]") for name, value in data.items()}
-    lengths = {name: array.shape[:1] for name, array in own.items()}
-    if len(set(lengths.values())) != 1 or () in lengths.values():
-        raise ValueError(
-            f"every entry of data needs the same leading axis, over the problems, not {lengths}; "
-            "pass the arguments that all problems share in shared="
-        )
-    shared = dict(shared or {})
-    if both := own.keys() & shared.keys():
-        raise ValueError(f"{sorted(both)} are in both data and shared")
-    arrays = {
-        name: as_numbers(value, f"shared[{name!r}]")
-        for name, value in shared.items()
-        if isinstance(value, list | float) or _is_array(value)
-    }
-    constants = {name: value for name, value in shared.items() if name not in arrays}
 
-    batch, dtype = next(iter(lengths.values())), working_dtype(dtype, own, arrays)
-    check_key(method, key, (own, arrays))
-    seed = seeds(key, batch)
-    in_jax = has_jax(own, arrays) or is_traced(seed)
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype)) if in_jax else dtype
-    own, arrays = cast((own, arrays), dtype)
+@dataclass(frozen=True)
+class Part:
+    dense: Dense
+    init: Array
+    program: Program
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model that has been traced on its problems, and is ready for any route."""
+
+    facts: Facts
+    parts: list[Part]
+    shared: dict[str, Array]
+    n: Array  # each problem's rows
+    dtype: np.dtype
+
+    @property
+    def program(self) -> Program:
+        return self.parts[0].program
+
+    def take(self, indices: np.ndarray) -> "Prepared":
+        parts = []
+        for part in self.parts:
+            if len(at := np.flatnonzero(np.isin(indices, part.dense.at))):
+                own = np.searchsorted(part.dense.at, indices[at])
+                data, init = flat_take((part.dense.data, part.init), part.dense.at.shape, own)
+                parts.append(Part(Dense(at, data), init, part.program))
+        return replace(self, parts=parts, n=self.n[indices])
+
+    def fit(self, method: Route, seed: Seed, checkpoint: PathLike | None = None) -> Outcome:
+        count, size = len(self.n), max(self.program.size, total_size(self.program.reported))
+        method.check_memory(count, size, True, self.dtype)
+
+        def solved(part: Part, seed: Seed) -> Outcome:
+            inputs, batch = (part.dense.data, part.init, part.program), part.dense.at.shape
+            start = guarded(start_program, part.program)
+            return method.solve(start, inputs, seed, batch, self.dtype, size, self.shared)[0]
+
+        def each() -> Iterator[tuple[np.ndarray, Outcome]]:
+            done = 0
+            for part in self.parts:
+                with portion(done, len(at := part.dense.at), count):
+                    found = solved(part, flat_take(seed, (count,), at))
+                done += len(at)
+                yield at, found
+
+        data = [(part.dense.data, part.init) for part in self.parts], self.shared
+        models = [part.program.fingerprint for part in self.parts]
+        with checkpointing(checkpoint, data, (models, method, seed, self.dtype.name)):
+            found = solved(self.parts[0], seed) if len(self.parts) == 1 else assemble(count, each())
+        if self.facts.by_row is None:
+            return found
+        status = namespace(found).where(self.n > 0, found.status, np.int32(Status.NO_DATA))
+        return replace(found, status=status)
+
+
+def guarded(fn: Any, program: Program) -> Any:
+    return one_matrix_at_a_time(fn) if program.calls_lapack else fn
+
+
+def prepare(
+    model: Model, given: Arguments, init: Mapping[str, Any] | None, dtype: np.dtype, in_jax: bool
+) -> Prepared:
+    given, per_row, by_row = given.cast(dtype), [], None
     with nullcontext() if in_jax else on_host():
-        one = {name: jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for name, a in own.items()}
-        program = inspect_model(model, one | arrays, constants, dtype)
-    size = max(program.size, total_size(program.reported))
-    method.check_memory(batch[0], size, True, dtype)
-    prepare = one_matrix_at_a_time(start_program) if program.calls_lapack else start_program
-    outcome, _ = method.solve(prepare, (own, program), seed, batch, dtype, size, arrays)
-    if not is_traced(outcome.status, own, arrays) and np.any(np.asarray(outcome.status)):
-        warn_flagged(outcome.status, remedies=_remedies(own, arrays))
-    return Posterior(outcome.status, outcome.form, outcome.checks, method, program.reported)
+        if given.members is not None:
+            per_row, by_row = _rows_of(model, given)
+        batches, programs = list(given.dense(bool(by_row), dtype)), {}
+        for length, one in {_length(dense): dense.one for dense in batches}.items():
+            arrays = {name: a for name, a in one.items() if name != USED} | given.shared
+            sites = list_sites(model, arrays, given.constants)
+            one |= given.shared
+            programs[length] = inspect_model(model, one, given.constants, dtype, sites, per_row)
+    parts = [Part(dense, None, programs[_length(dense)]) for dense in batches]
+    observed = {name: site for name, site in sites.items() if site.kind in ("observed", "factor")}
+    most = max((site.shape[0] if site.shape else 1 for site in observed.values()), default=0)
+    n = np.full(given.count, most) if given.members is None else given.members.sizes
+    proper = {name: s for name, s in observed.items() if s.kind == "observed"} or observed
+    responses = tuple((name, site.argument) for name, site in proper.items())
+    facts = Facts(model, tuple(given.names), responses, by_row)
+    found = Prepared(facts, parts, given.shared, n.astype(np.int32), dtype)
+    return found if init is None else _started(found, init, sites)
 
 
-def _is_array(value: Any) -> bool:
-    """Of any library, such as a pandas Series. A NumPy scalar may be a size, so it is not one."""
-    return hasattr(value, "__array__") and not isinstance(value, np.generic | type)
+def _length(dense: Dense) -> int:
+    return 0 if dense.piece is None else dense.piece.rows.shape[1]
 
 
-def _remedies(own: dict[str, Array], shared: dict[str, Array]) -> dict[Status, str]:
+def _rows_of(model: Model, given: Arguments) -> tuple[list[str], bool]:
+    """The sites that grow with the rows, and whether no row affects another."""
+    assert given.members is not None
+    lengths = np.unique(given.members.sizes[given.members.sizes > 0]).tolist()
+    sites = list_sites(model, given.one(lengths[-1]), given.constants)
+    if not any(site.kind in ("observed", "factor") for site in sites.values()):
+        raise ValueError(
+            f"The model observes nothing, given {given.names}. Name its response as the data do."
+        )
+    try:
+        length = lengths[0] if len(lengths) > 1 else lengths[0] + 1
+        other = list_sites(model, given.one(length), given.constants)
+    except MISFITS:
+        if len(lengths) > 1:
+            raise
+        return [], False
+    per_row = [name for name, site in sites.items() if site != other.get(name)]
+    if own := [name for name in per_row if sites[name].kind == "latent"]:
+        if len(lengths) > 1:
+            raise ValueError(
+                f"The latent site {own[0]!r} has a value for each row, and the problems differ in "
+                "their rows. Sum it out, or fit the problems of each length apart."
+            )
+        return per_row, False
+    return per_row, any(site.kind == "latent" for site in sites.values()) and _independent(
+        model, given, sites
+    )
+
+
+def _independent(model: Model, given: Arguments, sites: dict[str, Site]) -> bool:
+    assert given.members is not None
+    sizes, order = given.members.sizes, np.argsort(given.members.codes, kind="stable")
+    some = np.flatnonzero(sizes)
+    starts = len(order) - sizes.sum() + np.cumsum(sizes) - sizes
+    tried = order[starts[some, None] + sizes[some, None] * np.arange(TRIED_ROWS) // TRIED_ROWS]
+    rows = {name: a[tried] for name, a in given.rows.items()}
+    own = {name: a[some] for name, a in given.own.items()}
+    try:
+        shapes = given.cast(float).one(TRIED_ROWS)
+        latent = {name: site for name, site in sites.items() if site.kind == "latent"}
+        program = inspect_model(model, shapes, given.constants, float, latent)
+        agree, finite = map_problems(
+            guarded(row_by_row, program),
+            some.shape,
+            rows,
+            own,
+            shared=(program, given.shared),
+            dtype=float,
+        )
+    except MISFITS:
+        return False
+    return bool(agree.all() and finite.any())
+
+
+def _started(found: Prepared, init: Mapping[str, Any], sites: dict[str, Site]) -> Prepared:
+    """With each problem's first point, unconstrained."""
+    latent, values = [block.name for block in found.program.latent], {}
+    if not isinstance(init, Mapping):
+        raise TypeError(f"init must be a dict of values by site, such as {{{latent[0]!r}: 1.0}}")
+    for name, value in init.items():
+        if name not in latent:
+            raise ValueError(f"init names {name!r}, but the latent sites are {latent}")
+        value, shape = as_numbers(value, f"init[{name!r}]") * 1.0, sites[name].shape
+        if value.shape not in ((), shape, (len(found.n), *shape)):
+            raise ValueError(
+                f"init[{name!r}] has shape {value.shape}; give one value of shape {shape}, or one "
+                f"for each of the {len(found.n):,} problems"
+            )
+        values[name] = namespace(value).broadcast_to(value, (len(found.n), *shape))
+    parts = []
+    for part in found.parts:
+        at, common = part.dense.at, (part.program, np.zeros((), found.dtype), found.shared)
+        own = part.dense.data, {name: value[at] for name, value in values.items()}
+        fn = guarded(initial_point, part.program)
+        point = map_problems(fn, at.shape, *own, shared=common, dtype=found.dtype)
+        if not is_traced(point) and not np.isfinite(point).all(1).any():
+            raise ValueError(f"init must lie strictly inside the support of each of {list(init)}")
+        parts.append(replace(part, init=namespace(point).nan_to_num(point, posinf=0, neginf=0)))
+    return replace(found, parts=parts)
+
+
+def remedies(given: Arguments) -> dict[Status, str]:
     spoilt = " and ".join(
         f"{argument}[{name!r}]"
-        for argument, arrays in (("data", own), ("shared", shared))
+        for argument, arrays in zip(("data", "data", "shared"), given.arrays, strict=True)
         for name, array in arrays.items()
         if not np.isfinite(array).all()
     )
@@ -103,5 +226,6 @@ def _remedies(own: dict[str, Array], shared: dict[str, Array]) -> dict[Status, s
         Status.INVALID_DATA: f"there is a NaN or an infinity in {spoilt}; fill it in, and leave "
         "missing observations out with numpyro.handlers.mask",
         Status.NO_MODE: "no search found a peak of finite density; check that the data lie in the "
-        "model's support and that its priors are proper, or try another parametrisation",
+        "model's support and that its priors are proper, or try init= or another parametrisation",
+        Status.NO_DATA: "give it at least one complete row",
     }

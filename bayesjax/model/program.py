@@ -1,21 +1,28 @@
 """A researcher's own NumPyro model, as a target that every approximate route can run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import handlers
-from numpyro.distributions import biject_to
-from numpyro.infer import init_to_uniform
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from bayesjax.engine.keys import Seed
 from bayesjax.model.mode import find_mode
-from bayesjax.model.rivals import settle
+from bayesjax.model.rivals import MAX_RADIUS, settle
+from bayesjax.model.sites import (
+    Model,
+    Padded,
+    Site,
+    log_densities,
+    trace_at,
+    unconstrained_point,
+)
 from bayesjax.model.target import Affine, Start, Target
 from bayesjax.model.traced import calls_lapack, fingerprint
-from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, split, total_size
 from bayesjax.numerics.pytree import replace, settings, static, struct
 from bayesjax.numerics.status import Status, verdict
@@ -24,16 +31,17 @@ from bayesjax.numerics.status import Status, verdict
 SEARCHES = 8
 CANDIDATES = 6
 SEARCH_STREAM = 2**30  # of random numbers; no route uses it
-# Candidates lie in (-r, r) on the unconstrained scale, for radii up to this.
-MAX_RADIUS = 20.0
+# Among a problem's data: 1 for each real row and 0 for padding, or NaN if it has no rows at all.
+USED = "(used)"
 
 
 @settings
 class Program:
-    model: Callable[..., Any]
+    model: Model
     constants: tuple[tuple[str, Any], ...]  # arguments that are not arrays, such as sizes
     latent: tuple[Block, ...]  # with their unconstrained shapes
     reported: tuple[Block, ...]  # latent and deterministic, with their own shapes
+    padded: tuple[str, ...] = ()  # the observed sites whose first axis has padding
     # Compiled code is kept by program, and the model may read globals that have changed since.
     fingerprint: object = None
     calls_lapack: bool = False
@@ -44,38 +52,22 @@ class Program:
 
 
 def inspect_model(
-    model: Callable[..., Any], arrays: Mapping[str, Any], constants: Mapping[str, Any], dtype: Any
+    model: Model,
+    arrays: Mapping[str, Any],
+    constants: Mapping[str, Any],
+    dtype: Any,
+    sites: Mapping[str, Site],
+    per_row: Collection[str] = (),
 ) -> Program:
-    """Find the model's sites, from the shapes of one problem's arguments."""
-    latent: dict[str, Shape] = {}
-    reported: dict[str, Shape] = {}
-
-    def look(arrays: Mapping[str, Any]) -> None:
-        seeded = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_uniform)
-        for name, site in handlers.trace(seeded).get_trace(**arrays, **constants).items():
-            if site["type"] in ("param", "mutable"):
-                raise ValueError(
-                    f"the site {name!r} is a numpyro.{site['type']}, which fit_model would leave "
-                    "at its initial value; give it a prior with numpyro.sample, or pass its value "
-                    "in shared="
-                )
-            shape = jnp.shape(site["value"]) if site["type"] != "plate" else ()
-            if site["type"] == "sample" and not site["is_observed"]:
-                if site["fn"].support.is_discrete:
-                    raise ValueError(
-                        f"the site {name!r} is discrete and not observed; fit_model needs "
-                        "continuous latent variables, so observe it or sum it out"
-                    )
-                latent[name] = biject_to(site["fn"].support).inverse_shape(shape)
-                reported[name] = shape
-            elif site["type"] == "deterministic":
-                reported[name] = shape
-
-    jax.eval_shape(look, dict(arrays))
+    """From the shapes of one problem's arguments. Deterministic sites `per_row` are left out."""
+    latent = [Block(name, s.free) for name, s in sites.items() if s.kind == "latent"]
     if not latent:
         raise ValueError("the model has no latent site to infer")
-    sites = (tuple(Block(*site) for site in each.items()) for each in (latent, reported))
-    program = Program(model, tuple(constants.items()), next(sites), next(sites))
+    shown = {"latent": sites, "deterministic": sites.keys() - per_row}
+    reported = [Block(name, s.shape) for name, s in sites.items() if name in shown.get(s.kind, ())]
+    padded = [name for name in per_row if sites[name].kind not in shown and sites[name].shape]
+    padded = [name for name in padded if sites[name].shape[:1] == arrays[USED].shape]
+    program = Program(model, tuple(constants.items()), *map(tuple, (latent, reported, padded)))
 
     def everything(z: Array, frame: Affine, arrays: dict[str, Any]) -> tuple:
         target = ProgramTarget(frame, None, arrays, None, program)
@@ -103,13 +95,21 @@ class ProgramTarget(Target):
     def given(self, shared: Any) -> Self:
         return replace(self, shared=shared)
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        own = {name: a for name, a in self.data.items() if name != USED}
+        return own | (self.shared or {}) | dict(self.program.constants)
+
     def _call(self, z: Array) -> tuple[Any, ...]:
         program, values = self.program, dict(split(self.program.latent, self.frame(z)))
-        return program.model, (), self.data | (self.shared or {}) | dict(program.constants), values
+        model = program.model
+        model = Padded(model, program.padded, self.data[USED]) if program.padded else model
+        return model, (), self.arguments, values
 
     def log_density(self, z: Array) -> Array:
         with handlers.block():  # SVI runs this inside a model of its own
-            return -jnp.asarray(potential_energy(*self._call(z)), z.dtype)
+            value = -jnp.asarray(potential_energy(*self._call(z)), z.dtype)
+        return value + 0 * self.data[USED][0] if USED in self.data else value
 
     def report(self, z: Array) -> Array:
         values = constrain_fn(*self._call(z), return_deterministic=True)
@@ -118,17 +118,63 @@ class ProgramTarget(Target):
         )
 
 
-def start_program(data: dict, program: Program, seed: Seed, like: Array, shared: Any) -> Start:
+def raw_target(data: dict, program: Program, shared: Any, dtype: Any) -> ProgramTarget:
+    """In the unconstrained parameters themselves."""
+    identity = Affine.identity(program.size, dtype)
+    return ProgramTarget(identity, jnp.zeros((), dtype), data, shared, program)
+
+
+def initial_point(data: dict, values: dict, program: Program, like: Array, shared: Any) -> Array:
+    arguments = raw_target(data, program, shared, like.dtype).arguments
+    return unconstrained_point(program.model, arguments, values).astype(like.dtype)
+
+
+def row_by_row(rows: dict, own: dict, program: Program, shared: Any) -> tuple[Array, Array]:
+    """Whether each row adds the same alone as among the others, and whether that was finite.
+
+    Only then can padding be masked, and a new row be predicted whatever rows come with it.
+    """
+    u = jnp.asarray(np.random.default_rng(0).uniform(0.2, 0.8, program.size))
+    target = raw_target(rows | own, replace(program, padded=()), shared, u.dtype)
+    values = constrain_fn(*target._call(u))
+
+    def seen(rows: dict) -> dict[str, Array]:
+        found = trace_at(program.model, target.arguments | rows, values)
+        return {
+            name: log_densities(site) if site["type"] == "sample" else jnp.asarray(site["value"])
+            for name, site in found.items()
+            if site["type"] in ("sample", "deterministic")
+        }
+
+    together, alone = seen(rows), jax.vmap(seen)(jax.tree.map(lambda a: a[:, None], rows))
+    agree, finite = [], []
+    for name, whole in together.items():
+        each = alone[name]
+        if each.shape[1:] != whole.shape:
+            if each.shape != (len(whole), 1, *whole.shape[1:]):
+                return jnp.array(False), jnp.array(False)
+            each = each[:, 0]
+        agree.append(
+            jnp.isclose(each, jnp.broadcast_to(whole, each.shape), 1e-9, 1e-12, True).all()
+        )
+        finite.append(jnp.isfinite(whole).all())
+    return jnp.stack(agree).all(), jnp.stack(finite).all()
+
+
+def start_program(
+    data: dict, init: Array, program: Program, seed: Seed, like: Array, shared: Any
+) -> Start:
     """Whiten at the model's mode; across its modes if it has several; else at a finite point."""
     dtype, size = like.dtype, program.size
-    identity = Affine.identity(size, dtype)
-    raw = ProgramTarget(identity, jnp.zeros((), dtype), data, shared, program)
+    raw = raw_target(data, program, shared, dtype)
     radii = jnp.geomspace(2.0, MAX_RADIUS, SEARCHES, dtype=dtype)[:, None, None]
     shape = (SEARCHES // 2, CANDIDATES, size)
     points = 2 * seed.uniform(SEARCH_STREAM, shape).astype(dtype) - 1
     # Each search has a mirror image, so that a symmetric pair of modes is not missed.
     points = jnp.stack([jnp.abs(points) * jnp.sign(points[:, :1]) * s for s in (1, -1)], axis=1)
     points = radii * points.reshape(SEARCHES, CANDIDATES, size)
+    if init is not None:
+        points = points.at[0].set(0) + jax.lax.stop_gradient(init)[None, None]
     fixed = jax.lax.stop_gradient(raw)
     values, gradients = jax.vmap(jax.vmap(jax.value_and_grad(fixed.log_density)))(points)
     values = jnp.where(jnp.isfinite(values) & jnp.isfinite(gradients).all(2), values, -jnp.inf)

@@ -12,11 +12,13 @@ from bayesjax.numerics.linalg import cholesky, invert_upper, lower_root
 # variance.
 MIN_SHARE = 0.01
 MIN_ADDED_VARIANCE = 0.1
+# Random starts lie in (-r, r) on the unconstrained scale, for radii up to this.
+MAX_RADIUS = 20.0
 # Where to look for a valley, on the way from the best mode to another.
 WAYPOINTS = (0.25, 0.5, 0.75, 0.9)
 
 
-def _compare(target: Target, modes: Mode) -> tuple[Mode, Rivals, Affine]:
+def compare_modes(target: Target, modes: Mode) -> tuple[Mode, Rivals, Affine]:
     """The mode of most mass, its rivals, and coordinates that span them all."""
     dtype = modes.point.dtype
     identity = jnp.eye(target.size, dtype=dtype)
@@ -60,7 +62,7 @@ def settle(target: Target, modes: Mode, fallback: Array) -> tuple[Target, Array,
     """
     if len(modes.value) == 1:
         return *whiten(target, jax.tree.map(lambda a: a[0], modes)), None
-    best, rivals, across = _compare(jax.lax.stop_gradient(target), modes)
+    best, rivals, across = compare_modes(jax.lax.stop_gradient(target), modes)
     peaked, found = whiten(target, best)
     plain = Affine(fallback, jnp.eye(target.size, dtype=fallback.dtype))
     change = jax.tree.map(lambda a, b: jnp.where(rivals.exist, a, b), across, plain)

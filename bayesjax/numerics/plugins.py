@@ -52,3 +52,20 @@ class Plugin(ABC):
 
 def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith("bayesjax.")
+
+
+class Code:
+    """A user's function among a route's settings.
+
+    It equals only itself, so a new route traces it again, and sees any global that has changed.
+    """
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn: Callable[..., Any] = fn.fn if isinstance(fn, Code) else fn
+
+    def __call__(self, *args: Any) -> Any:
+        return self.fn(*args)
+
+    def __repr__(self) -> str:
+        named = getattr(self.fn, "func", self.fn)  # through a `partial`
+        return getattr(named, "__name__", type(named).__name__)

@@ -1,6 +1,7 @@
 """What a prior declares, and the checking and lining up of its values."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -10,14 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift
-from bayesjax.numerics.arrays import Array, Shape, as_numbers, is_traced, namespace
-from bayesjax.numerics.blocks import Block
+from bayesjax.engine.keys import Seed, seeds
+from bayesjax.engine.mapping import map_problems
+from bayesjax.numerics.arrays import Array, Shape, as_numbers, is_traced, namespace, working_dtype
+from bayesjax.numerics.blocks import Block, Blocks, Draws
 from bayesjax.numerics.plugins import Plugin
 from bayesjax.numerics.pytree import struct
 from bayesjax.priors.density import Density, Scales
+from bayesjax.priors.drawing import from_density
 
 OTHERS = "*"
 REQUIRED = object()
+SCALES = ("sigma", "dispersion")  # the blocks whose shape is known without a family
 
 
 class Prior(Plugin, make=struct):
@@ -36,6 +41,48 @@ class Prior(Plugin, make=struct):
     def density(self, scales: Scales) -> Density:
         """For one problem."""
         raise NotImplementedError(f"{type(self).__name__} must define density(scales)")
+
+    def sample(self, key: Any, num_draws: int, k: int | None = None) -> Draws:
+        """`(..., num_draws, *block)`, of `k` coefficients and of any sigma or dispersion.
+
+        `k` is needed only if its own values do not say. The prior must be proper.
+        """
+        if self.follows_rows:
+            raise ValueError(
+                f"{type(self).__name__} takes its units from the rows; use bj.prior_predictive(X, "
+                "prior, family)"
+            )
+        self.require_drawable()
+        if (k := k or self.own_k) is None:
+            raise ValueError("say how many coefficients there are, as in sample(key, 1000, k=3)")
+        if operator.index(num_draws) < 1:
+            raise ValueError(f"num_draws must be at least 1, not {num_draws}")
+        prior, batch = self.bind(k)
+        like = np.zeros((k, num_draws, 0), dtype := working_dtype(None, prior.inputs()))
+        return map_problems(_sample, batch, prior, seeds(key, batch), shared=(like,), dtype=dtype)
+
+    def draws(
+        self, density: Callable[[], Density], blocks: Blocks | None, seed: Seed, count: int
+    ) -> Draws:
+        """For one problem: of the coefficients and `blocks`, or if None of those that it names."""
+        found = density()
+        if blocks is None:
+            named = (name for name, d in found.blocks.items() if d is not None)
+            own = self.blocks(len(found.centre))
+            blocks = (*(Block(n, (), "positive") for n in named if n in SCALES), *own)
+        return from_density(found, blocks, seed, count)
+
+    def require_drawable(self) -> None:
+        if self.learns or self.is_population or self.is_multilevel:
+            raise ValueError(
+                f"there are no draws from {type(self).__name__}, which is about a whole batch or "
+                "its levels; use a prior such as Conjugate or Independent"
+            )
+
+    @property
+    def own_k(self) -> int | None:
+        """The number of coefficients, if its values fix that."""
+        return None
 
     def blocks(self, k: int) -> tuple[Block, ...]:
         """Its own parameters, with k coefficients."""
@@ -88,6 +135,11 @@ class Prior(Plugin, make=struct):
         if len({jax.tree.structure(self), jax.tree.structure(other)}) > 1:
             return jnp.array(False)
         return jnp.array([True, *jax.tree.leaves(jax.tree.map(jnp.array_equal, self, other))]).all()
+
+
+def _sample(prior: Prior, seed: Seed, like: Array) -> Draws:
+    k, count, _ = like.shape
+    return prior.draws(lambda: prior.density(Scales.plain(k, like.dtype)), None, seed, count)
 
 
 def floats(value: Any, name: str) -> Any:

@@ -7,10 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.engine.keys import Seed
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.numerics.blocks import Draws
 from bayesjax.numerics.linalg import cholesky
 from bayesjax.numerics.pytree import build, replace, static
 from bayesjax.priors.base import REQUIRED, align, by_term, filled_out, floats, one_positive, require
+from bayesjax.priors.density import Density
+from bayesjax.priors.drawing import from_density
 from bayesjax.priors.rows import ConjugatePrior, PriorRows
 from bayesjax.reduce.factor import Factor
 from bayesjax.storage.schema import saved_as
@@ -118,7 +122,19 @@ class Conjugate(ConjugatePrior):
         )
         return replace(self, **fields), batch
 
-    def rows(self, factor: Factor) -> PriorRows:
+    @property
+    def own_k(self) -> int | None:
+        vectors = [self.mean, *[self.precision] * bool(self.precision_axes)]
+        return max((n for a in vectors for n in np.shape(a)[-1:] if n > 1), default=None)
+
+    def draws(self, density: Any, blocks: Any, seed: Seed, count: int) -> Draws:
+        rows, dtype = self.rows(None), self.mean.dtype
+        sigma = rows.scale * jnp.sqrt(rows.df / (2 * seed.gamma(rows.df / 2, count)))
+        unit = from_density(Density.normal(rows.x, 0 * rows.y), (), seed, count).coef
+        found = Draws(coef=self.mean[None] + sigma[:, None] * unit, sigma=sigma)
+        return jax.tree.map(lambda a: jnp.where(rows.valid, a, jnp.nan).astype(dtype), found)
+
+    def rows(self, factor: Factor | None) -> PriorRows:
         k = len(self.mean)
         identity = jnp.eye(k, dtype=self.mean.dtype)
 

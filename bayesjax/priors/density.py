@@ -62,6 +62,9 @@ class ScaledInverseChi:
     def log_prob(self, sigma: Array) -> Array:
         return self.expected_log_prob(jnp.log(sigma), sigma**-2)
 
+    def sample(self, key: jax.Array, shape: tuple[int, ...] = ()) -> Array:
+        return self.scale * jnp.sqrt(self.df / jax.random.chisquare(key, self.df, shape))
+
 
 @struct
 class Bend:
@@ -82,6 +85,10 @@ class Bend:
 
     def reported(self, coef: Vector) -> Vector:
         return coef
+
+    def drawn(self, seen: Vector, own: Values) -> Vector:
+        """The values that the rows see, from those that `stacks` see."""
+        return seen
 
     def spreads(self, blocks: dict[str, Any]) -> Array:
         """`(draws, k)`: what multiplies each value's sd, in draws from the prior."""
@@ -179,6 +186,12 @@ class Scales:
     status: Array  # whether the rows give units at all
     intercepts: Array  # marks them
     n: Array
+
+    @staticmethod
+    def plain(k: int, dtype: Any) -> "Scales":
+        """For a prior that takes nothing from the rows."""
+        zeros = jnp.zeros(k, dtype)
+        return Scales(jnp.diag(zeros + 1), zeros, zeros[0], jnp.int32(0), zeros > 0, zeros[0])
 
     def normal(self, width: Array, **blocks: Any) -> Density:
         """Each standardised coefficient is Normal(0, width), for a number or `(k,)`."""

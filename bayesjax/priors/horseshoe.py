@@ -36,14 +36,16 @@ class Shrinking(Bend):
         stretch = jnp.sqrt((1 + self.precision) / (1 + self.precision * spread**2))
         return mixed * stretch * spread, mixed * stretch, jnp.log(stretch).sum()
 
+    def drawn(self, seen: Vector, own: Values) -> Vector:
+        return seen * self._spread(own)
+
     def tuned(self, mixed: Vector, sd: Vector, precision: Vector) -> tuple[Self, Vector]:
         return replace(self, precision=jnp.maximum(precision - 1, 0)), mixed
 
     def spreads(self, blocks: dict[str, Any]) -> Array:
-        slab, keys = blocks["slab_scale"], jax.random.split(jax.random.key(0), 3)
-        squares = jax.random.chisquare(keys[0], slab.df, (PRIOR_DRAWS,))
+        keys = jax.random.split(jax.random.key(0), 3)
         own = Values(
-            slab_scale=slab.scale * jnp.sqrt(slab.df / squares),
+            slab_scale=blocks["slab_scale"].sample(keys[0], (PRIOR_DRAWS,)),
             global_scale=blocks["global_scale"].sample(keys[1], (PRIOR_DRAWS,)),
             local_scale=blocks["local_scale"].sample(keys[2], (PRIOR_DRAWS, len(self.bent))),
         )

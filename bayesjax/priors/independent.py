@@ -112,6 +112,13 @@ class Independent(Prior):
     def is_diagonal(self) -> bool:
         return not isinstance(self.coef, JointNormal)
 
+    @property
+    def own_k(self) -> int | None:
+        if self.columns or isinstance(self.coef, list):
+            return sum(map(len, self.columns)) if self.columns else len(self.coef)
+        sizes = (n for a in jax.tree.leaves(self.coef) for n in a.shape[-1:] if n > 1)
+        return max(sizes, default=None)
+
     def covers(self, k: int) -> bool:
         return sum(map(len, self.columns or ())) == k
 

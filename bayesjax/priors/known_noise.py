@@ -59,6 +59,9 @@ class KnownNoise(ConjugatePrior, listed=False):
         super().check(family)
         self.coef.check(family)
 
+    def require_drawable(self) -> None:
+        self.coef.require_drawable()
+
     def inputs(self) -> Any:
         return self.coef.inputs(), self.sigma
 
@@ -78,10 +81,9 @@ class KnownNoise(ConjugatePrior, listed=False):
 
     def rows(self, factor: Factor) -> PriorRows:
         (sigma, valid), (_, k) = self.checked_sigma(), factor.x.shape
-        zeros = jnp.zeros(k, factor.x.dtype)
-        density = self.density(Scales(jnp.diag(zeros + 1), zeros, 0, 0, zeros > 0, factor.n))
+        density = self.density(Scales.plain(k, factor.x.dtype))
         P, p, log_det = density.rows()
-        df, log_det = jnp.asarray(jnp.inf, zeros.dtype), log_det + k * jnp.log(sigma)
+        df, log_det = jnp.asarray(jnp.inf, factor.x.dtype), log_det + k * jnp.log(sigma)
         return PriorRows(sigma * P, sigma * p, df, sigma, log_det, valid & (density.status == 0))
 
     def standardised(self, factor: Factor) -> Factor:

@@ -53,6 +53,13 @@ class ConjugatePrior(Prior, listed=False):
     def covers(self, k: int) -> bool:
         return not self.is_flat
 
+    def require_drawable(self) -> None:
+        if not self.is_proper:
+            raise ValueError(
+                f"{type(self).__name__} is improper, so it cannot be drawn from; use Conjugate or "
+                "Independent"
+            )
+
     def log_penalty(self, factor: Factor, rank: Array) -> Array:
         """For an improper prior with an evidence: what its coefficients take from that."""
         raise NotImplementedError

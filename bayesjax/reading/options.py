@@ -1,7 +1,7 @@
 """The options that settle what a file leaves open."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from inspect import signature
 from typing import Any
 
@@ -45,6 +45,21 @@ class ReadOptions:
         if isinstance(self.missing, str | int | float):
             return ["", str(self.missing)]
         return ["", *map(str, self.missing or [])]
+
+    @property
+    def remembered(self) -> dict[str, Any]:
+        """What a fit keeps of them, as the arguments of `inheriting`."""
+        missing = None if self.missing is None else self.missing_words[1:]
+        return {"missing": missing, "similar": self.similar}
+
+    def inheriting(self, missing: Sequence[str] | None, similar: str | None) -> "ReadOptions":
+        """A later table's, with what earlier ones said of missing and similar values."""
+        both = (
+            self.missing
+            if missing is None
+            else list(dict.fromkeys([*missing, *self.missing_words[1:]]))
+        )
+        return replace(self, missing=both, similar=self.similar or similar)
 
 
 def read_options(given: Mapping[str, Any], caller: Callable[..., Any] | None = None) -> ReadOptions:

@@ -1,51 +1,55 @@
-"""How far a posterior's marginals are from a reference's."""
+"""How far a posterior is from a reference."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesjax.numerics.blocks import split
+from bayesjax.report.joint import JointDistances, Stein
 from bayesjax.results.empirical import ParticleMarginal, SampleMarginal
 
 # The Wasserstein distance is the mean gap between quantiles, by the midpoint rule on these.
 _MIDPOINTS = (np.arange(50) + 0.5) / 50
-# Then the 95% interval, and the one that is two sds wide in a Normal.
-_LEVELS = np.concatenate([_MIDPOINTS, [0.025, 0.975, 0.158655, 0.841345]])
+# Then the tails, the 95% interval, and the one that is two sds wide in a Normal.
+_LEVELS = np.concatenate([_MIDPOINTS, [0.01, 0.99, 0.025, 0.975, 0.158655, 0.841345]])
 # An exact reference has no noise, so it shows that of as many perfect draws as a sampler takes.
 PERFECT_DRAWS = 4000
+JOINT_DRAWS = 512  # of a route, for the joint distances, whose cost grows as the square
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Each is `(problems, parameters)`, in the reference's sds where it has a unit."""
+    """Each measure is `(runs, parameters)`, or if joint `(runs, 1)`. A run is of one problem."""
 
-    mean_error: np.ndarray
-    sd_ratio: np.ndarray
-    wasserstein: np.ndarray
-    interval_mass: np.ndarray
+    measures: dict[str, np.ndarray]
 
-    def by_problem(self) -> dict[str, np.ndarray]:
+    @staticmethod
+    def joined(each: Sequence["Scores"]) -> "Scores":
+        return Scores({n: np.concatenate([s.measures[n] for s in each]) for n in each[0].measures})
+
+    def by_run(self) -> dict[str, np.ndarray]:
         """Each measure at the parameter where it is worst."""
-        return {name: _worst(name, getattr(self, name), axis=1) for name in MEASURES}
+        return {name: _worst(name, values, axis=1) for name, values in self.measures.items()}
 
     def medians(self) -> dict[str, float]:
-        return {name: _median(values) for name, values in self.by_problem().items()}
+        return {name: _median(values) for name, values in self.by_run().items()}
 
     def extremes(self) -> dict[str, float]:
-        return {name: float(_worst(name, v, axis=0)) for name, v in self.by_problem().items()}
+        return {name: float(_worst(name, v, axis=0)) for name, v in self.by_run().items()}
 
     def within(self, mean_error: float, sd_error: float) -> np.ndarray:
-        """Which problems have every parameter within both tolerances."""
-        return ((self.mean_error <= mean_error) & (np.abs(self.sd_ratio - 1) <= sd_error)).all(1)
+        """Which runs have every parameter within both tolerances."""
+        means, sds = self.measures["mean_error"], self.measures["sd_ratio"]
+        return ((means <= mean_error) & (np.abs(sds - 1) <= sd_error)).all(1)
 
 
-MEASURES = tuple(field.name for field in fields(Scores))
-_IDEAL = {"mean_error": 0.0, "sd_ratio": 1.0, "wasserstein": 0.0, "interval_mass": 0.95}
+MARGINAL = "mean_error", "sd_ratio", "wasserstein", "interval_mass", "tail_error"
 
 
 def _worst(name: str, values: np.ndarray, axis: int) -> np.ndarray:
-    badness = -values if name == "interval_mass" else np.abs(values - _IDEAL[name])
+    badness = -values if name == "interval_mass" else np.abs(values - (name == "sd_ratio"))
     where = np.argmax(np.where(np.isnan(badness), -np.inf, badness), axis=axis, keepdims=True)
     return np.take_along_axis(values, where, axis).squeeze(axis)
 
@@ -87,7 +91,7 @@ def _quantiles(marginal: Any) -> np.ndarray:
     return np.quantile(np.sort(marginal.values), _LEVELS, axis=-1, method=rule)
 
 
-def _score(own: Profile, target: Profile, mass: np.ndarray) -> Scores:
+def _marginal(own: Profile, target: Profile, mass: np.ndarray) -> dict[str, np.ndarray]:
     # Where the reference has no variance, its median and central width stand in for its moments.
     finite, middle = (
         np.isfinite(target.sd),
@@ -95,34 +99,57 @@ def _score(own: Profile, target: Profile, mass: np.ndarray) -> Scores:
     )
     centres = [np.where(finite, p.mean, p.quantiles[middle].mean(0)) for p in (own, target)]
     spread, unit = (np.where(finite, p.sd, p.width) for p in (own, target))
-    gaps = np.abs(own.quantiles - target.quantiles)[: len(_MIDPOINTS)]
-    return Scores(np.abs(centres[0] - centres[1]) / unit, spread / unit, gaps.mean(0) / unit, mass)
+    body, tails, _ = np.split(np.abs(own.quantiles - target.quantiles), [len(_MIDPOINTS), -4])
+    with np.errstate(invalid="ignore"):  # a deterministic site may never vary
+        found = [a / unit for a in (np.abs(centres[0] - centres[1]), spread, body.mean(0))]
+        return dict(zip(MARGINAL, [*found, mass, tails.max(0) / unit], strict=True))
 
 
 class Reference:
-    """A posterior with one batch axis, against which others for the same problems are scored."""
+    """A posterior with one batch axis, against which others for the same problems are scored.
 
-    def __init__(self, post: Any) -> None:
-        self.post, self.profile = post, Profile.of(post)
+    If it is `exact`, it has no error of its own. `stein` gives the kernel Stein discrepancy.
+    """
 
-    def _mass(self, own: Profile) -> np.ndarray:
+    def __init__(self, post: Any, exact: bool, key: Any, stein: Stein | None = None) -> None:
+        self.post, self.profile, self.key = post, Profile.of(post), key
+        self.is_exact = exact or post.form.num_draws is None
+        draws = draws_of(post, PERFECT_DRAWS, key)
+        # A route's draws are set against most of these. The rest stand for a perfect route's.
+        self.spare, anchors = np.split(draws, [min(JOINT_DRAWS, draws.shape[1] // 4)], axis=1)
+        self.perfect, self.joint = draws, JointDistances(anchors[:, : 3 * JOINT_DRAWS], stein)
+
+    def _scores(self, own: Profile, draws: np.ndarray) -> Scores:
         def below(x: np.ndarray) -> np.ndarray:
             at, blocks = split(self.post.layout, x), self.post.blocks
             return self.post.joined(type(at)({name: blocks[name].cdf(at[name]) for name in at}))
 
-        return below(own.quantiles[-3]) - below(own.quantiles[-4])
+        mass = below(own.quantiles[-3]) - below(own.quantiles[-4])
+        joint = {name: a[:, None] for name, a in self.joint.of(draws).items()}
+        return Scores(_marginal(own, self.profile, mass) | joint)
 
     def score(self, post: Any) -> Scores:
-        own = Profile.of(post)
-        return _score(own, self.profile, self._mass(own))
+        return self._scores(Profile.of(post), draws_of(post, self.spare.shape[1], self.key + 1))
 
-    def noise(self, key: Any) -> Scores:
+    def noise(self) -> Scores:
         """The scores that finite draws alone would cause."""
-        if self.post.form.num_draws is None:
-            own = Profile.of_draws(self.post.joined(self.post.sample(key, PERFECT_DRAWS)))
-            return _score(own, self.profile, self._mass(own))
-        draws = self.post.joined(self.post.draws)
-        flat = draws.reshape(len(draws), -1, draws.shape[-1])
+        if self.is_exact:
+            return self._scores(Profile.of_draws(self.perfect), self.spare)
+        flat = all_draws(self.post)
         # Half of the chains differ from all of them by as much as all of them do from the truth.
-        own = Profile.of_draws(flat[:, : flat.shape[1] // 2])
-        return _score(own, self.profile, self._mass(own))
+        return self._scores(Profile.of_draws(flat[:, : flat.shape[1] // 2]), self.spare)
+
+
+def all_draws(post: Any) -> np.ndarray:
+    draws = post.joined(post.draws)
+    return draws.reshape(*post.shape, -1, draws.shape[-1])
+
+
+def draws_of(post: Any, count: int, key: int) -> np.ndarray:
+    """`(..., draws, parameters)` in random order: `count` of them, or all that it has if fewer."""
+    if post.form.num_draws is None:
+        return post.joined(post.sample(key, count))
+    if post.form.num_draws == 0:
+        return np.full((*post.shape, count, post.size), np.nan)
+    order = np.random.default_rng(key).permutation(post.form.num_draws)
+    return all_draws(post)[..., order[:count], :]

@@ -14,6 +14,10 @@ from bayesjax.reduce.rows import Rows
 from bayesjax.report.named import Named, named
 from bayesjax.tables.result import TableFit
 
+GRID = 64  # points along a fitted line
+# Of a longer problem, this many evenly spaced rows are drawn or replicated.
+MAX_ROWS = 5000
+HELD = " (other predictors held at typical values)"
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -27,6 +31,27 @@ class Case:
     response: str
     rows: Rows
     frame: pa.Table | None = None
+
+
+@dataclass(frozen=True)
+class Line:
+    """The expected response along `x`, with its intervals, and the data as points."""
+
+    x: np.ndarray
+    mean: np.ndarray
+    total: Any  # for a new response; None if that is all of 0 to 1
+    epistemic: Any
+    points: tuple[np.ndarray, np.ndarray]
+    labels: tuple[str, str, str]  # of the two axes, and of the points
+
+
+def thinned(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, MAX_ROWS).astype(int))
+
+
+def typical(column: np.ndarray) -> np.ndarray:
+    """The median, as one of the values, so that a count or an indicator stays one."""
+    return np.quantile(column, 0.5, axis=0, method="lower")
 
 
 def plain_table(fit: TableFit, data: Any, reading: dict[str, Any]) -> pa.Table:
@@ -53,6 +78,8 @@ def plain_table(fit: TableFit, data: Any, reading: dict[str, Any]) -> pa.Table:
 def one_case(result: Any, data: Any, y: Any, group: Any, options: dict[str, Any]) -> Case:
     """`options` are an array fit's weights, offset and trials, or a table's reading options."""
     whole = named(result)
+    if whole.is_model:
+        raise TypeError("this plot is of a regression; for a NumPyro model see plot_line")
     position = whole.position(group)
     post, label, frame = whole.post[position], whole.label(position), None
     require_answer(post, label)

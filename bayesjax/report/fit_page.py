@@ -1,21 +1,22 @@
 """The page for a fit of a table."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesjax.numerics.status import Status
 from bayesjax.reading.errors import counted
-from bayesjax.report.case import one_case
+from bayesjax.report.case import Case
 from bayesjax.report.markup import Section, page, svg
 from bayesjax.report.named import Named, named
 from bayesjax.report.plots import groups, trace, update
-from bayesjax.report.plots.data import draw_check, draw_line, numeric_predictors
+from bayesjax.report.plots.data import any_case, draw_check, draw_line, numeric_predictors
 from bayesjax.report.plots.style import NothingToPlot, plain
 from bayesjax.report.routes import route_name
 from bayesjax.storage.atomic import PathLike, write_text
-from bayesjax.tables.result import TableFit
+from bayesjax.tables.labelled import Labelled
 from bayesjax.tables.summary import summary_table
 
 MAX_FORESTS = 8
@@ -26,7 +27,7 @@ MAX_TABLE_ROWS = 60
 
 
 def write_report(
-    fit: TableFit, path: PathLike, data: Any = None, *, level: float = 0.95, **reading: Any
+    fit: Labelled, path: PathLike, data: Any = None, *, level: float = 0.95, **reading: Any
 ) -> None:
     """Write one HTML page about a table's fit, which needs no other file and no network.
 
@@ -37,22 +38,24 @@ def write_report(
 
 
 def fit_page(
-    fit: TableFit, data: Any, level: float, reading: dict[str, Any], more: Sequence[Section] = ()
+    fit: Labelled, data: Any, level: float, reading: dict[str, Any], more: Sequence[Section] = ()
 ) -> str:
     whole = named(fit)
     if whole.table is None:
-        raise TypeError("a report is about what fit_table returned; for arrays use the plots")
-    post, spec = whole.post, whole.table.spec
+        raise TypeError("a report is about a fit of a table; for arrays use the plots")
+    post, by, model = whole.post, list(whole.table.keys.keys), "The route is"
+    if not whole.is_model:
+        by, prior = whole.table.spec.by, type(post.prior).__name__
+        model = f"The family is {post.family.name}, the prior {prior} and the route"
     lead = (
         f"Fitted {counted(len(post), 'group')} from {counted(int(post.n.sum()), 'row')}: "
-        f"{post.ok.sum():,} ok. The family is {post.family.name}, the prior "
-        f"{type(post.prior).__name__} and the route {route_name(post.method)}."
+        f"{post.ok.sum():,} ok. {model} {route_name(post.method)}."
     )
     lead += f" {whole.table.rows}" * (whole.table.rows.left_out > 0)
     sections = [*_statuses(whole), *_forests(whole, level), *more]
     if post.usable.any():
         sections.append(_largest(whole, data, level, reading))
-    subtitle = spec.design.text + f", by {', '.join(spec.by)}" * bool(spec.by)
+    subtitle = whole.table.title + f", by {', '.join(by)}" * bool(by)
     return page("Regression report", subtitle, lead, sections)
 
 
@@ -93,6 +96,23 @@ def _forests(whole: Named, level: float) -> list[Section]:
     return [Section("Every group", text, figures=figures)]
 
 
+def _of_data(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> tuple[list, list]:
+    if whole.is_model and "site" not in reading:
+        reading = reading | {"site": whole.post.facts.observed[0][0]}
+    try:
+        case = any_case(whole.table, data, None, None, reading)
+    except NothingToPlot as error:
+        return [], [str(error)]
+    lines = numeric_predictors(case)[:MAX_LINES]
+    draws = [
+        *(partial(draw_line, case, x=x, level=level) for x in lines),
+        partial(draw_check, case),
+    ]
+    if isinstance(case, Case):
+        draws.append(partial(update.draw_update, case, j=whole.parameter(None)))
+    return _figures(draws, 4)
+
+
 def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> Section:
     assert whole.table is not None
     position = whole.position(None)
@@ -107,16 +127,8 @@ def _largest(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> 
     if table.num_rows > MAX_TABLE_ROWS:
         text.append(f"These are the first {MAX_TABLE_ROWS} of {table.num_rows} terms.")
     figures: list[str] = []
-    draws: list[Callable[[Any], object]]
-    if data is not None and not whole.table.spec.design.formula.many:
-        case = one_case(whole.table, data, None, None, reading)
-        lines = numeric_predictors(case)[:MAX_LINES]
-        draws = [
-            *(lambda ax, x=x: draw_line(case, ax, x, level) for x in lines),  # type: ignore[misc]
-            lambda ax: draw_check(case, ax),
-            lambda ax: update.draw_update(case, ax, whole.parameter(None)),
-        ]
-        figures, reasons = _figures(draws, 4)
+    if data is not None and (whole.is_model or not whole.table.spec.design.formula.many):
+        figures, reasons = _of_data(whole, data, level, reading)
         text += reasons
     if post.is_multilevel:
         each = [(own.name, term) for own in post.own_prior.groupings for term in own.terms]

@@ -8,7 +8,9 @@ import numpy as np
 
 from bayesjax.reading.errors import listed, quoted, suggestion
 from bayesjax.results.posterior import Posterior
-from bayesjax.tables.result import GroupFit, TableFit
+from bayesjax.tables.labelled import Labelled
+from bayesjax.tables.models.posterior import ModelPosterior
+from bayesjax.tables.result import GroupFit
 
 
 @dataclass(frozen=True)
@@ -19,17 +21,21 @@ class Named:
     terms: list[str]
     label: Callable[[int], str]
     shape: tuple[int, ...]
-    table: TableFit | None = None
+    table: Any = None  # a `TableFit` or a `ModelFit`
+
+    @property
+    def is_model(self) -> bool:
+        return isinstance(self.post, ModelPosterior)
 
     @property
     def parameters(self) -> list[str]:
         return self.post.parameter_names(self.terms)
 
     def parameter(self, term: str | int | None) -> int:
-        """A parameter's position. By default the first slope's."""
+        """A parameter's position. By default the first slope's, or a model's first site's."""
         names = self.parameters
         if term is None:
-            return min(1, len(self.terms) - 1)
+            return 0 if self.is_model else min(1, len(self.terms) - 1)
         if term in names:
             return names.index(str(term))
         if isinstance(term, int | np.integer) and -len(self.terms) <= term < len(self.terms):
@@ -56,12 +62,15 @@ class Named:
 def named(result: Any) -> Named:
     if isinstance(result, GroupFit):
         result = result._alone
-    if isinstance(result, TableFit):
+    if isinstance(result, Labelled):
         return Named(result.posterior, result.terms, result.keys.label, (len(result),), result)
     if not isinstance(result, Posterior):
-        raise TypeError(f"pass what bj.fit or bj.fit_table returned, not {type(result).__name__}")
+        raise TypeError(
+            f"pass what bj.fit, fit_table or fit_model returned, not {type(result).__name__}"
+        )
     post = result.flattened()
-    return Named(post, array_terms(result.k), index_label(result.shape), result.shape)
+    terms = post.parameter_names() if isinstance(post, ModelPosterior) else array_terms(post.k)
+    return Named(post, terms, index_label(result.shape), result.shape)
 
 
 def array_terms(k: int) -> list[str]:

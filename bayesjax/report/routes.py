@@ -3,10 +3,15 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
+import jax
+import numpy as np
+
+from bayesjax.engine.keys import seeds
 from bayesjax.fitting.choices import check_method
+from bayesjax.numerics.plugins import Code
 from bayesjax.numerics.status import StatusWarning
 from bayesjax.reading.errors import quoted, suggestion
 from bayesjax.routes.base import Route
@@ -20,16 +25,8 @@ VARIANTS: dict[str, Route] = {
     "svi_full_rank": SVI(guide="full_rank"),
     "svgd_textbook": SVGD(kernel="textbook"),
 }
-DEFAULT = (
-    "exact",
-    "importance",
-    "nuts",
-    "hmc",
-    "laplace",
-    "svi_mean_field",
-    "svi_full_rank",
-    "svgd",
-)
+DEFAULT = "importance", "nuts", "hmc", "laplace", "svi_mean_field", "svi_full_rank", "svgd"
+COMPILING = "/jax/core/compile/backend_compile_duration"
 LONG_NUTS = NUTS(num_draws=2500, num_warmup=500, target_accept=0.9, adapt_metric=True)
 
 
@@ -40,35 +37,81 @@ def named_routes() -> dict[str, Route]:
     return {name: route for name, route in plain.items() if name != "svi"} | VARIANTS
 
 
+def _settings(method: Route) -> dict[str, Any]:
+    return {field.name: getattr(method, field.name) for field in fields(method)}  # type: ignore[arg-type]
+
+
 def route_name(method: Route) -> str:
     """Its name in `named_routes`, or else its kind with the settings that are not the defaults."""
     for name, known in named_routes().items():
         if method == known:
             return name
-    values = ((field, getattr(method, field.name)) for field in fields(method))  # type: ignore[arg-type]
+    usual = {field.name: field.default for field in fields(method)}  # type: ignore[arg-type]
+    usual = usual if MISSING in usual.values() else _settings(type(method)())
     changed = (
-        f"{field.name}={value if isinstance(value, int | float | str) else '...'}"
-        for field, value in values
-        if value != field.default
+        f"{name}={value if isinstance(value, int | float | str | Code) else '...'}"
+        for name, value in _settings(method).items()
+        if value != usual[name]
     )
     return f"{method.name}({', '.join(changed)})"
 
 
-def choose_routes(methods: Any, has_exact: bool) -> dict[str, Route]:
-    """From None, one route, a list of routes or names, or a dict of them by label."""
-    if methods is None:
-        methods = [name for name in DEFAULT if has_exact or name != "exact"]
-    if isinstance(methods, Mapping):
-        routes = {str(label): as_route(method) for label, method in methods.items()}
-    else:
-        several = isinstance(methods, Sequence) and not isinstance(methods, str)
-        chosen = list(dict.fromkeys(map(as_route, methods if several else [methods])))
-        routes = {route_name(method): method for method in chosen}
-        if len(routes) < len(chosen):
-            raise ValueError("two methods would have the same name; pass a dict of them by label")
+@dataclass(frozen=True)
+class Entry:
+    """A route under its name in a comparison, with its budget if that name has several."""
+
+    name: str
+    method: Route
+    budget: float | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name if self.budget is None else f"{self.name} ({self.budget:g})"
+
+
+def _budgets(name: str, given: Sequence[Any]) -> list[Entry]:
+    """Of routes, a budget is the first number in which they all differ, or else their place."""
+
+    def route(each: Any) -> Route:
+        if not isinstance(each, int | np.integer):
+            return as_route(each)
+        if not (method := as_route(name)).budget:
+            raise ValueError(f"{name} has no budget to vary; list it alone")
+        return replace(method, **{method.budget: int(each)})  # type: ignore[type-var]
+
+    routes = list(map(route, given))
     if not routes:
+        raise ValueError(f"methods[{name!r}] is an empty list; give it a budget or a route")
+    for setting in (routes[0].budget, *_settings(routes[0])):
+        values: list[Any] = [getattr(each, setting, None) for each in routes]
+        if all(type(v) in (int, float) for v in values) and len(set(values)) == len(routes):
+            return [Entry(name, *each) for each in zip(routes, values, strict=True)]
+    return [Entry(name, each, place + 1) for place, each in enumerate(routes)]
+
+
+def choose_routes(methods: Any, default: Sequence[str]) -> list[Entry]:
+    """From None, one route, a list of routes or names, or a dict of them or of lists by label."""
+    methods = default if methods is None else methods
+    if isinstance(methods, Mapping):
+        entries = [
+            entry
+            for name, own in methods.items()
+            for entry in (
+                _budgets(str(name), own) if _is_list(own) else [Entry(str(name), as_route(own))]
+            )
+        ]
+    else:
+        chosen = dict.fromkeys(map(as_route, methods if _is_list(methods) else [methods]))
+        entries = [Entry(route_name(method), method) for method in chosen]
+    if len({entry.label for entry in entries}) < len(entries):
+        raise ValueError("two methods would have the same name; pass a dict of them by label")
+    if not entries:
         raise ValueError("methods is empty; name at least one route, or leave it out")
-    return routes
+    return entries
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence | np.ndarray) and not isinstance(value, str)
 
 
 def as_route(method: Any) -> Route:
@@ -84,11 +127,8 @@ def as_route(method: Any) -> Route:
     return routes[name]
 
 
-@dataclass(frozen=True)
-class Timed:
-    post: Any
-    seconds: float
-    compile_seconds: float
+def generator(key: Any, stream: int) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(seeds(key, ()).fold(stream).words))
 
 
 def quietly(fit: Callable[[], Any]) -> Any:
@@ -99,11 +139,24 @@ def quietly(fit: Callable[[], Any]) -> Any:
     return post
 
 
-def timed(fit: Callable[[], Any], repeats: int = 1) -> Timed:
-    """The best of `repeats` runs after a first one, whose extra time is put down to compiling."""
-    times = []
-    for _ in range(1 + repeats):
+def timed(fit: Callable[[], Any], warm: bool = True) -> tuple[Any, float, float]:
+    """The result, its seconds, and what compiling took on top.
+
+    A run that compiles is made again, and so is the first unless it is `warm`.
+    """
+    events: list[str] = []
+
+    def note(event: str, duration: float, **details: Any) -> None:
+        events.append(event)
+
+    def once() -> tuple[Any, float]:
         start = time.perf_counter()
-        post = quietly(fit)
-        times.append(time.perf_counter() - start)
-    return Timed(post, min(times), times[0] - min(times))
+        return quietly(fit), time.perf_counter() - start
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        post, first = once()
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    seconds = first if warm and COMPILING not in events else min(first, once()[1])
+    return post, seconds, first - seconds

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.least_squares import rounding
@@ -48,6 +49,16 @@ class _MomentsOnly(Summarised):
     _quantile = _tail = log_prob = _refuse
 
 
+def left_out(density: Array, means: Array, variances: Array) -> Array:
+    """From one row's values along the draws: its log density, k-hat, mean, sd and noise."""
+    log_weights, shape = smoothed(-density)
+    mean, noise = (weights := jnp.exp(log_weights)) @ means, weights @ variances
+    sd = safe_sqrt(weights @ (means - mean) ** 2)
+    # A row that every draw explains alike has no tail.
+    shape = jnp.where(jnp.ptp(density) > FLAT_LIKELIHOOD, shape, 0)
+    return jnp.stack([jax.nn.logsumexp(log_weights + density), shape, mean, sd, noise])
+
+
 def by_weights(post: Any, given: Rows) -> LeaveOneOut:
     """By Pareto-smoothed importance sampling, where a draw's weight is 1 / the row's likelihood."""
     view, family = post.view(), post.family
@@ -61,25 +72,25 @@ def by_weights(post: Any, given: Rows) -> LeaveOneOut:
     def one(each: tuple[Rows, Array]) -> Array:
         at = at_draws(post, draws, each[0])
         density = log_likelihoods(family, at, each[0].y, each[1])
-        log_weights, shape = smoothed(-density)
-        weights, means = jnp.exp(log_weights), jax.vmap(family.mean)(at)
-        mean, noise = weights @ means, weights @ jax.vmap(family.variance)(at)
-        sd = safe_sqrt(weights @ (means - mean) ** 2)
-        # A row that every draw explains alike has no tail.
-        shape = jnp.where(jnp.ptp(density) > FLAT_LIKELIHOOD, shape, 0)
-        return jnp.stack([jax.nn.logsumexp(log_weights + density), shape, mean, sd, noise])
+        return left_out(density, jax.vmap(family.mean)(at), jax.vmap(family.variance)(at))
 
     found = jax.lax.map(one, (rows, power), batch_size=ROW_BLOCK)
-    pointwise, shape, mean, sd, noise = jnp.where(known[:, None], found, jnp.nan).T
-    elpd = jnp.where(view.has_spread, jnp.where(used, pointwise, 0).sum(), jnp.nan)
+    return gathered(post.status, view.has_spread, found, status, used, known)
+
+
+def gathered(
+    status: Array, answered: Array, found: Array, row_status: Array, used: Array, known: Array
+) -> LeaveOneOut:
+    """From `left_out` for each row, of one problem or of many."""
+    xp = namespace(found)
+    pointwise, shape, mean, sd, noise = xp.moveaxis(
+        xp.where(known[..., None], found, np.nan), -1, 0
+    )
+    elpd = xp.where(answered, xp.where(used, pointwise, 0).sum(-1), np.nan)
     poor = verdict({Status.POOR_APPROXIMATION: known & ~(shape <= MAX_PARETO_K)})
-    status, line = (
-        jnp.where(used, worst(status, poor), Status.MISSING_INPUT),
-        _MomentsOnly(mean, sd),
-    )
-    return LeaveOneOut(
-        post.status, line, line, noise, status.astype(jnp.int32), None, None, pointwise, elpd, shape
-    )
+    row_status = xp.where(used, worst(row_status, poor), Status.MISSING_INPUT).astype(np.int32)
+    line = _MomentsOnly(mean, sd)
+    return LeaveOneOut(status, line, line, noise, row_status, None, None, pointwise, elpd, shape)
 
 
 def in_closed_form(posterior: Any, rows: Rows) -> LeaveOneOut:

@@ -40,10 +40,7 @@ from bayesjax.storage.schema import saved_as
 @saved_as("posterior", blocks="layout", diagnostics="checks", prior="own_prior")
 @struct
 class Posterior(Batch):
-    """A batch's posteriors over named blocks, by any route.
-
-    One from `fit_model` has its sites as blocks, and has no family, rows or predictions.
-    """
+    """A batch's posteriors over named blocks, by any route."""
 
     form: Any  # a `Form`
     checks: Values | None
@@ -342,7 +339,8 @@ class Posterior(Batch):
 
     def joined(self, draws: Draws) -> np.ndarray:
         """Draws as one array, in the order of `gathered`."""
-        shape = draws.coef.shape[:-1]
+        first = draws[self.layout[0].name]
+        shape = first.shape[: first.ndim - len(self.layout[0].shape)]
         return np.concatenate([draws[b.name].reshape(*shape, b.size) for b in self.layout], axis=-1)
 
     def fitted_rows(self, X: Any, y: Any, given: dict[str, Any], where: np.ndarray) -> Rows:

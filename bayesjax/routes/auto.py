@@ -12,12 +12,13 @@ from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.shelf import Shelf
 from bayesjax.engine.tiles import loop_tile
+from bayesjax.model.among_modes import around_modes
 from bayesjax.model.proposal import Proposal, adapted, around_mode
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
 from bayesjax.numerics.blocks import Values, places
 from bayesjax.numerics.pytree import replace, settings
-from bayesjax.numerics.status import worst
+from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.results.knots import LEVELS
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
@@ -45,6 +46,7 @@ NEGLIGIBLE = 1.0
 class Effort:
     rounds: int
     multiple: int
+    modes: bool = False  # whether the points go round each of several modes
 
 
 class _LastResort(MCMC, listed=False):
@@ -96,10 +98,12 @@ class Auto(Importance):
         return self.finished(start, put(found, batch, failed, later, in_place=True))
 
     def _more(self, start: Start, seed: Seed, seen: list, effort: Effort, shared: Any) -> Outcome:
+        stage = _among_modes if effort.modes else _adapted
+
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
             common = Points(self.num_points, single), effort, shared
             tile = min(ADAPTED_TILE, loop_tile(start.target.cost))
-            return self._map(_adapted, start, seed.fold(0, 4), shared=common, tile=tile, label=None)
+            return self._map(stage, start, seed.fold(0, 4), shared=common, tile=tile, label=None)
 
         found = _staged(kept_draws.stocked(by_precision(call, start, seed)), ADAPTED)
         return _recalling(start.target, found, seen)
@@ -109,17 +113,25 @@ class Auto(Importance):
         batch, seen, found = start.status.shape, [_seen(start.target, first)], first
         # A transported target that nearly passed has a proposal that adapting would not better.
         near = (first.checks.effective_draws > NEAR * self.num_points) & start.target.is_transported
-        for effort, wanted in ((Effort(0, NEAR_POINTS), near), (Effort(ROUNDS, MORE_POINTS), True)):
+        # Only draws, which a curved target keeps, can hold a marginal with several modes.
+        rivalled = np.asarray(start.several_modes) & start.target.is_curved
+        stages = (
+            (Effort(0, NEAR_POINTS), near),
+            (Effort(ROUNDS, MORE_POINTS), True),
+            (Effort(0, MORE_POINTS, modes=True), rivalled),
+        )
+        for effort, wanted in stages:
             if len(at := np.flatnonzero(wanted & (found.status != 0))):
-                own = flat_take((start, seed, seen), batch, at)
-                found = put(found, batch, at, self._more(*own, effort, shared))
+                seen += [_seen(start.target, found)] if effort.modes else []
+                own, earlier = flat_take(((start, seed, seen), found.checks), batch, at)
+                found = put(found, batch, at, self._more(*own, effort, shared).after(earlier))  # type: ignore[call-arg]
         if not len(failed := np.flatnonzero(found.status)):
             return found
-        given = start, seed, found.form, [*seen, _seen(start.target, found)]
-        start, seed, form, seen = flat_take(given, batch, failed)
+        given = start, seed, found.form, found.checks, [*seen, _seen(start.target, found)]
+        start, seed, form, earlier, seen = flat_take(given, batch, failed)
         fresh = self.expanded(replace(start, status=0 * start.status))
         again = self.last_resort.run(fresh, seed, failed.shape, shared)
-        again = _recalling(start.target, _staged(again, CHAINED), seen)
+        again = _recalling(start.target, _staged(again, CHAINED), seen).after(earlier)
         if isinstance(form, Weighted):
             empty = replace(form, shelf=Shelf(form.shelf.slot))
             options: dict = {
@@ -144,7 +156,8 @@ def _staged(found: Outcome, stage: int) -> Outcome:
     """With the diagnostics of every stage, in one order. Those of another kind are NaN."""
     xp, own = namespace(found), found.checks
     blank, none = xp.full_like(own.log_evidence, np.nan), xp.zeros(found.status.shape, np.int32)
-    checks = Values({name: own[name] for name in ("rhat", "ess_bulk", "ess_tail", "log_evidence")})
+    common = "rhat", "ess_bulk", "ess_tail", "log_evidence", "evaluations"
+    checks = Values({name: own[name] for name in common})
     for name in ("effective_draws", "pareto_k", "accept_rate"):
         checks[name] = own.get(name, blank)
     checks |= {name: own.get(name, none + n) for name, n in (("divergences", 0), ("attempts", 1))}
@@ -188,9 +201,18 @@ def _adapted(start: Start, seed: Seed, points: Points, effort: Effort, shared: A
     proposal = jax.lax.fori_loop(0, effort.rounds, adapt, proposal) if effort.rounds else proposal
     more = replace(points, count=effort.multiple * points.count)
     found, bent, weights = answer(start, target, proposal, seed, more, kept=False)
+    found = found.after(Values(evaluations=effort.rounds * points.count))
     if target.is_curved:
         return found
     form = replace(found.form, weights=jnp.zeros(points.count, np.uint8))
     if form.points is not None:
         form = replace(form, points=jnp.zeros_like(form.points[:, : points.count]))
     return replace(found, form=kept_draws.among_points(form, bent.T, weights))
+
+
+def _among_modes(start: Start, seed: Seed, points: Points, effort: Effort, shared: Any) -> Outcome:
+    target = start.target.given(shared)
+    proposal, complete = around_modes(target, seed.fold(1))
+    more = replace(points, count=effort.multiple * points.count)
+    found = answer(start, target, proposal, seed, more, kept=False)[0]
+    return replace(found, status=worst(found.status, verdict({Status.SEVERAL_MODES: ~complete})))

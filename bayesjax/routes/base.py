@@ -29,7 +29,7 @@ from bayesjax.model.target import Affine, Start, Target
 from bayesjax.model.traced import one_matrix_at_a_time
 from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace, on_host
 from bayesjax.numerics.blocks import Values, total_size, unconstrained
-from bayesjax.numerics.plugins import Plugin
+from bayesjax.numerics.plugins import Code, Plugin
 from bayesjax.numerics.points import normal_points
 from bayesjax.numerics.pytree import replace, settings, struct
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
@@ -80,6 +80,11 @@ class Outcome:
 
         return Outcome(form, jax.tree.map(blank, checks), status)
 
+    def after(self, earlier: Values) -> "Outcome":
+        """With the evaluations that its problems' earlier attempts took."""
+        spent = self.checks.evaluations + earlier.evaluations
+        return replace(self, checks=self.checks | {"evaluations": spent})
+
 
 def require_whole(name: str, value: Any, least: int) -> None:
     if operator.index(value) < least:
@@ -117,6 +122,12 @@ class Route(Plugin, make=settings):
     # Whether a summary also has `z_positive`, for probabilities too near 0 or 1 to rank.
     reaches_tails: ClassVar[bool] = False
     weighs_points: ClassVar[bool] = False  # and so can take a log density that is an estimate
+    budget: ClassVar[str] = ""  # the setting that buys accuracy with time
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether a user's function, which may call LAPACK, is among its settings."""
+        return any(isinstance(value, Code) for value in vars(self).values())
 
     def normal(self, target: Target, key: jax.Array) -> tuple[Array, Array]:
         """The m and B of `m + noise @ B`, for one problem's nearly standard Normal `target`."""
@@ -157,7 +168,7 @@ class Route(Plugin, make=settings):
         options.setdefault("label", type(self).__name__)
         dtype = target.dtype
         batch = start.status.shape
-        fn = one_matrix_at_a_time(fn) if target.calls_lapack else fn
+        fn = one_matrix_at_a_time(fn) if target.calls_lapack or self.runs_own_code else fn
         return map_problems(fn, batch, start, *args, shared=shared, dtype=dtype, **options)
 
     def expanded(self, start: Start) -> Start:

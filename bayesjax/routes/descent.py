@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import optax
 
@@ -14,14 +14,18 @@ class Descent(Route, listed=False):
     """`optimizer` is any Optax transformation, and works in the whitened space.
 
     The start is the Laplace approximation, moved by `init_shift` of its sds in every parameter and
-    with its sds multiplied by `init_scale`.
+    with its sds multiplied by `init_scale`. With `trace`, the diagnostics hold each step's ELBO or
+    kernel Stein discrepancy.
     """
 
+    budget: ClassVar[str] = "num_steps"
+    traces: ClassVar[str]  # the diagnostic that `trace` follows
     _: KW_ONLY
-    num_steps: int = 100
+    num_steps: Any = 100
     optimizer: Any = None
     init_shift: float = 0.0
     init_scale: float = 1.0
+    trace: bool = False
 
     def __post_init__(self) -> None:
         require_whole("num_steps", self.num_steps, 2)
@@ -31,14 +35,15 @@ class Descent(Route, listed=False):
             raise ValueError("init_shift must be finite, and init_scale finite and not negative")
 
     def chosen_optimizer(self) -> optax.GradientTransformation:
-        """By default Adam with a cosine decay and a large `eps`.
+        if self.optimizer is UNSAVED:
+            raise ValueError("this fit had its own optimizer, which is not saved; fit again")
+        return self.default_optimizer() if self.optimizer is None else self.optimizer
+
+    def default_optimizer(self) -> optax.GradientTransformation:
+        """Adam with a cosine decay and a large `eps`.
 
         Whitened gradients are distances in sds. Small ones are then followed in proportion, which
         converges geometrically, and large ones by a bounded step, which is safe far from Normal.
         """
-        if self.optimizer is UNSAVED:
-            raise ValueError("this fit had its own optimizer, which is not saved; fit again")
-        if self.optimizer is not None:
-            return self.optimizer
         schedule = optax.cosine_decay_schedule(0.8, self.num_steps, alpha=0.01)
         return optax.adam(schedule, b1=0.3, b2=0.7, eps=2.0)

@@ -40,6 +40,7 @@ class Importance(Route):
     columns: ClassVar[tuple[str, ...]] = ("rhat", "ess_bulk", "ess_tail", "pareto_k")
     reaches_tails = True
     weighs_points = True
+    budget = "num_points"
     num_points: int = 1024
 
     def __post_init__(self) -> None:
@@ -90,7 +91,7 @@ class Importance(Route):
 
 
 def answer(
-    start: Start, target: Target, proposal: Proposal, seed: Seed, points: Points, kept: bool
+    start: Start, target: Target, proposal: Any, seed: Seed, points: Points, kept: bool
 ) -> tuple[Outcome, Array, Array]:
     """One problem's outcome, and its bent noise and weights, which a `kept` form makes again."""
     usable, dtype = is_usable(start.status), target.dtype
@@ -105,6 +106,7 @@ def answer(
     checks, status = weighing.judged(target, found, weights, log_weights, noise)
     total = jax.nn.logsumexp(log_weights)
     checks["log_evidence"] = total - math.log(points.count) + target.log_constant
+    checks["evaluations"] = jnp.asarray(points.count, dtype)
     failed = {
         Status.SEVERAL_MODES: weighing.misses_a_mode(start, target, bent, weights),
         Status.POOR_APPROXIMATION: ~start.at_mode

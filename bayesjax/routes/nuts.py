@@ -10,6 +10,7 @@ from numpyro.infer.hmc import hmc
 from bayesjax.engine.keys import Seed
 from bayesjax.model.target import Start
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import is_usable
 from bayesjax.routes.base import require_whole
 from bayesjax.routes.sampler import (
@@ -59,7 +60,7 @@ def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
     def potential(z: Array) -> Array:
         return jnp.where(usable, -target.log_density(z.astype(dtype)), z @ z / 2)
 
-    def chain(z: Array, key: jax.Array) -> tuple[Array, Array, Array]:
+    def chain(z: Array, key: jax.Array) -> tuple[Array, ...]:
         init, step = hmc(potential, algo="NUTS")
         state = init(
             z.astype(float),  # NumPyro's own state is in JAX's default precision
@@ -74,20 +75,23 @@ def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
         )
 
         def move(i: Array, carry: tuple) -> tuple:
-            state, draws, diverged = step(carry[0]), *carry[1:]
+            state, draws, diverged, spent = step(carry[0]), *carry[1:]
             at = jnp.maximum(i - warmup, 0) // method.thin
             return (
                 state,
                 draws.at[at].set(state.z.astype(dtype)),
                 diverged.at[at].add(state.diverging & (i >= warmup)),
+                spent + state.num_steps.astype(dtype),
             )
 
         blank = jnp.zeros((method.num_draws, len(z)), dtype), jnp.zeros(method.num_draws, jnp.int32)
         total = warmup + method.num_draws * method.thin
-        state, draws, diverged = jax.lax.fori_loop(0, total, move, (state, *blank))
-        return draws, diverged, state.mean_accept_prob
+        begun = state, *blank, jnp.zeros((), dtype)
+        state, draws, diverged, spent = jax.lax.fori_loop(0, total, move, begun)
+        return draws, diverged, state.mean_accept_prob, spent
 
     points = starting_points(target, seed, method.num_chains)
     keys = jax.vmap(lambda number: seed.fold(number).key())(jnp.arange(method.num_chains))
-    draws, diverged, rates = jax.vmap(chain, out_axes=(1, 1, 0))(points, keys)
-    return finish(start, target, seed, draws, diverged, rates.mean().astype(dtype))
+    draws, diverged, rates, spent = jax.vmap(chain, out_axes=(1, 1, 0, 0))(points, keys)
+    run = finish(start, target, seed, draws, diverged, rates.mean().astype(dtype))
+    return replace(run, evaluations=spent.sum())

@@ -41,6 +41,7 @@ class Run:
     accept_rate: Array
     log_evidence: Array
     status: Array  # `SEVERAL_MODES` if the chains did not weigh those that the searches found
+    evaluations: Array = None  # where the chains chose how many
 
 
 @settings
@@ -123,6 +124,7 @@ class Sampler(Route, listed=False):
     """`num_draws` is for each chain. `keep` thins them afterwards; 0 keeps summaries only."""
 
     columns = ("rhat", "ess_bulk", "ess_tail", "divergences")
+    budget = "num_draws"
     _: KW_ONLY
     num_chains: int = 4
     num_draws: int = 1000
@@ -175,12 +177,14 @@ class Sampler(Route, listed=False):
             options["tile"] = min(attempt.tile, loop_tile(start.target.cost))
         run = self._sample(attempt, start, seed.fold(number), shared, **options)
         xp, batch = namespace(run), start.status.shape
+        planned = xp.full(batch, self.num_chains * attempt.gradients, run.accept_rate.dtype)
         diagnostics = Values(
             zip(("rhat", "ess_bulk", "ess_tail"), measure(run.samples.values, batch), strict=True),
             divergences=xp.where(is_usable(start.status), run.divergences, 0),
             accept_rate=run.accept_rate,
             attempts=xp.full(batch, number, np.int32),
             log_evidence=run.log_evidence,
+            evaluations=planned if run.evaluations is None else run.evaluations,
         )
         return Outcome(run.samples, diagnostics, worst(run.status, chain_status(diagnostics)))
 
@@ -198,7 +202,8 @@ class Sampler(Route, listed=False):
             seen = np.stack([np.fmin(seen[0], low), np.fmax(seen[1], high)])
             again = self._attempt(attempt, number, *flat_take((start, seed), batch, failed), shared)
             status = worst(again.status, forgetting(seen, span(again.form, 0)))
-            found = put(found, batch, failed, replace(again, status=status), in_place=True)
+            again = replace(again, status=status).after(flat_take(found.checks, batch, failed))
+            found = put(found, batch, failed, again, in_place=True)
         samples = found.form
         samples = samples if self.keep is None else samples.thinned(self.keep)
         return Outcome(samples, found.checks, worst(start.status, found.status))

@@ -5,7 +5,8 @@
 
 The textbook kernel, with h = median^2 / log m and no linear part, shrinks the particles' variance
 as the dimension grows. The default takes h = median^2, and its linear part holds a Normal's first
-two moments exactly (Liu and Wang, arXiv 1810.11693).
+two moments exactly (Liu and Wang, arXiv 1810.11693). "imq" is the inverse multiquadric,
+(1 + |x - x'|^2 / h)^-1/2, whose slow decay lets far particles still feel each other.
 """
 
 import math
@@ -21,7 +22,8 @@ from jaxtyping import Float
 
 from bayesjax.numerics.arrays import Array
 
-LINEAR_WEIGHT = {"default": 1.0, "textbook": 0.0}
+Kernel = str | Callable[[Array, Array], Array]  # a name, or a function of two points
+LINEAR_WEIGHT = {"default": 1.0, "textbook": 0.0, "imq": 0.0}
 # XLA sorts slowly, so the median is taken over at most this many evenly chosen pairs.
 MEDIAN_PAIRS = 256
 
@@ -40,13 +42,24 @@ def full_precision(fn: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def check_kernel(kernel: str) -> None:
-    if kernel not in LINEAR_WEIGHT:
-        raise ValueError(f"kernel must be one of {list(LINEAR_WEIGHT)}, not {kernel!r}")
+def check_kernel(kernel: Kernel) -> None:
+    if not callable(kernel) and kernel not in LINEAR_WEIGHT:
+        raise ValueError(
+            f"kernel must be one of {list(LINEAR_WEIGHT)} or a function of two points, "
+            f"not {kernel!r}"
+        )
 
 
-def _radial(particles: Array, kernel: str) -> tuple[Array, Array, Array, Array]:
-    """The centred particles, their squared distances, the RBF matrix and its bandwidth h."""
+def _profile(kernel: str, u: Array) -> tuple[Array, Array, Array]:
+    """The radial part at u = |x - x'|^2 / h, and its first two derivatives."""
+    if kernel != "imq":
+        return (value := jnp.exp(-u)), -value, value
+    value = jax.lax.rsqrt(1 + u)
+    return value, -0.5 * value**3, 0.75 * value**5
+
+
+def _distances(particles: Array, kernel: str) -> tuple[Array, Array, Array]:
+    """The centred particles, their squared distances, and the bandwidth h."""
     check_kernel(kernel)
     if particles.ndim != 2 or len(particles) < 2:
         raise ValueError(f"particles must have shape (m, d) with m >= 2, not {particles.shape}")
@@ -57,21 +70,31 @@ def _radial(particles: Array, kernel: str) -> tuple[Array, Array, Array, Array]:
     chosen = np.unique(np.linspace(0, len(first) - 1, MEDIAN_PAIRS).round().astype(int))
     median = jnp.median(jnp.sum((x[first[chosen]] - x[second[chosen]]) ** 2, axis=1))
     h = jnp.where(median > 0, median, 1) / (math.log(len(x)) if kernel == "textbook" else 1)
-    return x, squares, jnp.exp(squares * (-1 / h)), h
+    return x, squares, h
+
+
+def _by_derivatives(particles: Array, kernel: Callable[..., Array]) -> tuple[Array, Array]:
+    against = jax.vmap(jax.value_and_grad(kernel), (0, None))
+    matrix, slopes = jax.vmap(lambda x: against(particles, x))(particles)
+    # A kernel of the distance itself has no derivative where a particle meets itself.
+    itself = jnp.eye(len(particles), dtype=bool)[..., None]
+    return matrix, jnp.where(itself & ~jnp.isfinite(slopes), 0, slopes).sum(1)
 
 
 @full_precision
-def svgd_kernel(particles: Array, kernel: str = "default") -> tuple[Array, Array]:
+def svgd_kernel(particles: Array, kernel: Kernel = "default") -> tuple[Array, Array]:
     """The `(m, m)` kernel matrix, and the `(m, d)` repulsion, sum_j grad_{x_j} k(x_j, x_i)."""
-    x, _, radial, h = _radial(jnp.asarray(particles), kernel)
-    linear = LINEAR_WEIGHT[kernel]
-    repulsion = 2 / h * (radial.sum(1, keepdims=True) * x - radial @ x) + linear * len(x) * x
+    if callable(kernel):
+        return _by_derivatives(jnp.asarray(particles), kernel)
+    x, squares, h = _distances(jnp.asarray(particles), kernel)
+    (radial, slope, _), linear = _profile(kernel, squares * (1 / h)), LINEAR_WEIGHT[kernel]
+    repulsion = 2 / h * (slope @ x - slope.sum(1, keepdims=True) * x) + linear * len(x) * x
     return radial + linear * (1 + x @ x.T), repulsion
 
 
 @full_precision
 def svgd_direction(
-    particles: Float[Array, "m d"], scores: Float[Array, "m d"], kernel: str = "default"
+    particles: Float[Array, "m d"], scores: Float[Array, "m d"], kernel: Kernel = "default"
 ) -> Float[Array, "m d"]:
     """phi at each particle, from the log density's gradients there."""
     matrix, repulsion = svgd_kernel(particles, kernel)
@@ -88,7 +111,7 @@ def svgd_step(
     particles: Array,
     optimizer: optax.GradientTransformation,
     state: Any,
-    kernel: str = "default",
+    kernel: Kernel = "default",
 ) -> tuple[Array, Any]:
     """Move `(m, d)` particles once. `state` starts as `optimizer.init(particles)`.
 
@@ -107,11 +130,17 @@ def svgd_step(
 
 
 @full_precision
-def stein_discrepancy(particles: Array, scores: Array) -> Array:
-    """The kernel Stein discrepancy, as a V-statistic under the RBF kernel with h = median^2."""
-    x, squares, radial, h = _radial(jnp.asarray(particles), "default")
-    cross = scores @ x.T
+def stein_discrepancy(
+    particles: Array, scores: Array, kernel: str = "default", bandwidth: float | None = None
+) -> Array:
+    """The kernel Stein discrepancy, as a V-statistic, under a named kernel's radial part.
+
+    `bandwidth` is h, and by default the kernel's own.
+    """
+    x, squares, h = _distances(jnp.asarray(particles), kernel)
+    h = h if bandwidth is None else bandwidth
+    (radial, slope, bend), cross = _profile(kernel, squares * (1 / h)), scores @ x.T
     own = jnp.diagonal(cross)
     along = own[:, None] + own[None] - cross - cross.T  # (s_i - s_j)'(x_i - x_j)
-    terms = scores @ scores.T + 2 / h * (along + x.shape[1] - 2 * squares / h)
-    return jnp.sqrt(jnp.maximum(jnp.mean(radial * terms), 0))
+    terms = slope * (along + x.shape[1]) + 2 / h * bend * squares
+    return jnp.sqrt(jnp.maximum(jnp.mean(radial * (scores @ scores.T) - 2 / h * terms), 0))

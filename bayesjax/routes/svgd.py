@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from bayesjax.engine.keys import Seed
 from bayesjax.engine.tiles import loop_tile
-from bayesjax.model.target import Affine, Start
+from bayesjax.model.target import Start
 from bayesjax.numerics.arrays import Array, Shape
-from bayesjax.numerics.linalg import cholesky
+from bayesjax.numerics.plugins import Code
 from bayesjax.numerics.points import even_cloud
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
@@ -24,27 +24,29 @@ MIN_INIT_SCALE = 1e-2
 # The root mean square of phi, which is about the distance left in sds.
 MAX_DIRECTION = 0.05
 MIN_SPREAD = 0.8
-# How far a mode's share of the particles may be from its share s of the mass, over s (1 - s).
-MAX_SHARE_ERROR = 0.2
 
 
 class SVGD(Descent):
     """Stein variational gradient descent with `num_particles`: 128, or 4 for each parameter.
 
     `kernel="default"` is an RBF kernel of median bandwidth plus a linear one. `"textbook"` is the
-    usual RBF alone, whose intervals are too narrow; it is there for comparison. Importance sampling
-    and a short walk by HMC from each particle check them, and set `collapsed` or
-    `poor_approximation` where they are off. The default kernel's quantiles come from that walk.
+    usual RBF alone, whose intervals are too narrow, and `"imq"` the inverse multiquadric. A
+    function of two whitened points is a kernel too. Importance sampling and a short walk by HMC
+    from each particle check them, and set `collapsed` or `poor_approximation` where they are off.
+    The default kernel's quantiles come from that walk.
     """
 
     columns = ("ksd", "converged", "mean_error", "sd_ratio")
+    traces = "ksd"
     num_particles: int | None = None
-    kernel: str = "default"
+    kernel: stein.Kernel = "default"
     num_steps: int = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
         stein.check_kernel(self.kernel)
+        if callable(self.kernel):
+            vars(self)["kernel"] = Code(self.kernel)
         require_whole("num_particles", 2 if self.num_particles is None else self.num_particles, 2)
 
     def particles(self, size: int) -> int:
@@ -63,15 +65,6 @@ class SVGD(Descent):
         return self._map(_svgd, start, seed, shared=(self, shared), tile=tile)
 
 
-def _misweighs_a_mode(start: Start, z: Array) -> Array:
-    rivals = start.rivals
-    if rivals is None:
-        return jnp.array(False)
-    held = jax.vmap(lambda point: rivals.holds(start.target.frame, point))(z).mean(0)
-    allowed = MAX_SHARE_ERROR * rivals.share * (1 - rivals.share)
-    return jnp.any(jnp.abs(held - rivals.share) > allowed)
-
-
 def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     target = start.target.given(shared)
     size, dtype = target.size, target.dtype
@@ -82,16 +75,17 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
     cloud = cloud - 2 * jnp.outer(cloud @ mirror, mirror) / (mirror @ mirror)
     z = target.frame.shift(method.init_shift)[None] + max(method.init_scale, MIN_INIT_SCALE) * cloud
 
-    def step(_: Array, state: tuple) -> tuple:
-        return stein.svgd_step(target.log_density, state[0], optimizer, state[1], method.kernel)
+    def step(state: tuple, _: None) -> tuple:
+        z, seen = state[0], None
+        if method.trace:
+            seen = stein.stein_discrepancy(z, stein.scores_of(target.log_density, z))
+        return stein.svgd_step(target.log_density, z, optimizer, state[1], method.kernel), seen
 
-    z = jax.lax.fori_loop(0, method.num_steps, step, (z, optimizer.init(z)))[0]
+    (z, _), trace = jax.lax.scan(step, (z, optimizer.init(z)), length=method.num_steps)
 
     scores, mean = stein.scores_of(target.log_density, z), z.mean(0)
     centred = z - mean[None]
-    # Part of the proposal is the whitened space's own width, in case the particles have collapsed.
-    width = 0.8 * centred.T @ centred / count + 0.2 * jnp.eye(size, dtype=dtype)
-    around = Affine(mean, cholesky(width))
+    around = walk.around(z)
     truth = normal_check.reference(target, around, seed)[0]
     walked = walk.walk(target, around, z, seed)
     found = normal_check.accuracy(truth, target.frame(mean), (centred @ target.frame.basis).std(0))
@@ -100,11 +94,13 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
         "ksd": stein.stein_discrepancy(z, scores),
         "spread": -jnp.mean(centred * scores),  # 1 for the posterior, and less if collapsed
         "converged": jnp.sqrt(jnp.mean(direction**2)) < MAX_DIRECTION,
+        "evaluations": jnp.asarray(count * method.num_steps, dtype),
     }
+    diagnostics |= {"ksd_trace": trace} if method.trace else {}
     checks = {
         Status.COLLAPSED: diagnostics.spread < MIN_SPREAD,
         Status.NOT_CONVERGED: ~diagnostics.converged,
-        Status.SEVERAL_MODES: _misweighs_a_mode(start, z),
+        Status.SEVERAL_MODES: walk.misweighs_a_mode(start, z),
         Status.POOR_APPROXIMATION: normal_check.is_poor(found, target.leniency())
         | walk.disagrees(target, z, walked),
     }

@@ -13,9 +13,10 @@ from numpyro.infer import TraceMeanField_ELBO
 from bayesjax.engine.keys import Seed
 from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.plugins import Code
 from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.results.normal import Normal
-from bayesjax.routes import normal_check
+from bayesjax.routes import autoguide, draws_check, normal_check
 from bayesjax.routes.base import Outcome, require_whole
 from bayesjax.routes.descent import Descent
 from bayesjax.routes.guides import GUIDES, MirroredNormal, Params
@@ -23,6 +24,7 @@ from bayesjax.routes.guides import GUIDES, MirroredNormal, Params
 # The ELBO's gradient, averaged over the last half of the steps, is about the distance left in sds.
 MAX_GRADIENT = 0.15
 MIN_INIT_SCALE = 1e-3
+STEPS = 100
 FIRST_STREAM = 16  # of random numbers; the check uses those below
 
 
@@ -33,36 +35,66 @@ class SVI(Descent):
     whitened space; `"mean_field"` is independent in the model's own coefficients. The answer is the
     average of the last half of the steps. Importance sampling checks it, and sets
     `poor_approximation` where it is off.
+
+    `guide` may also make a NumPyro autoguide from a model, as `AutoBNAFNormal` does. Its answer is
+    draws, which a walk by HMC checks. `num_steps` is 100, or for an autoguide 4,000.
     """
 
-    columns = ("elbo", "converged", "pareto_k", "mean_error", "sd_ratio")
-    guide: str = "full_rank"
+    traces = "elbo"
+    guide: Any = "full_rank"
     rank: int | None = None
-    num_steps: int = 100
+    num_steps: Any = None
     num_samples: int = 8
 
     def __post_init__(self) -> None:
+        if callable(self.guide):
+            vars(self)["guide"] = Code(self.guide)
+        elif self.guide not in GUIDES:
+            raise ValueError(
+                f"guide must be one of {list(GUIDES)} or a NumPyro autoguide, not {self.guide!r}"
+            )
+        if self.num_steps is None:
+            vars(self)["num_steps"] = autoguide.STEPS if callable(self.guide) else STEPS
         super().__post_init__()
-        if self.guide not in GUIDES:
-            raise ValueError(f"guide must be one of {list(GUIDES)}, not {self.guide!r}")
+        if callable(self.guide) and (self.init_shift, self.init_scale) != (0, 1):
+            raise ValueError(
+                "an autoguide chooses its own start; leave out init_shift and init_scale"
+            )
         if self.rank is not None and self.guide != "low_rank":
             raise ValueError("rank goes with the low_rank guide")
         require_whole("rank", 1 if self.rank is None else self.rank, 1)
         require_whole("num_samples", self.num_samples, 2)
 
+    @property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        own = () if callable(self.guide) else ("pareto_k",)
+        return "elbo", "converged", *own, "mean_error", "sd_ratio"
+
+    def default_optimizer(self) -> optax.GradientTransformation:
+        if callable(self.guide):
+            return autoguide.optimizer(self.num_steps)
+        return super().default_optimizer()
+
+    def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
+        draws = autoguide.DRAWS * size
+        return (8 * draws, draws) if callable(self.guide) else super().values_held(size, curved)
+
     def gradients(self, size: int) -> int:
-        return self.num_steps * self.num_samples + 2 * normal_check.DRAWS
+        check = draws_check.EVALUATIONS if callable(self.guide) else 2 * normal_check.DRAWS
+        return self.num_steps * self.num_samples + check
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         common, target = (self, shared), start.target
+        if callable(self.guide):
+            return self._map(autoguide.fitted, start, seed, shared=common, tile=draws_check.TILE)
         work = 3 * self.num_samples * target.cost // target.size
         found = self._map(_optimise, start, seed, shared=common, work=work)
         work = normal_check.values_held(target)
         return self._map(_judge, start, seed, *found, shared=common, work=work, label=None)
 
 
-def _optimise(start: Start, seed: Seed, method: SVI, shared: Any) -> tuple[Params, Array]:
-    """The averaged parameters, and the largest element of the averaged gradient."""
+def _optimise(start: Start, seed: Seed, method: SVI, shared: Any) -> tuple[Params, Array, Array]:
+    """The averaged parameters, the largest element of the averaged gradient, and any losses."""
     target = start.target.given(shared)
     form = GUIDES[method.guide](target, method.rank)
     dtype, size = form.dtype, target.size
@@ -92,16 +124,19 @@ def _optimise(start: Start, seed: Seed, method: SVI, shared: Any) -> tuple[Param
     svi = numpyro.infer.SVI(model, guide, optimizer, TraceMeanField_ELBO())
     settled = method.num_steps // 2
 
-    def step(number: Array, carry: tuple) -> tuple:
-        state = svi.update(carry[0], noise(number))[0]
+    def step(carry: tuple, number: Array) -> tuple:
+        state, loss = svi.update(carry[0], noise(number))
         now = svi.get_params(state), optax.tree_utils.tree_get(state, "LatestGradient").values
         share = jnp.where(number >= settled, 1 / (method.num_steps - settled), 0).astype(dtype)
-        return state, jax.tree.map(lambda total, value: total + share * value, carry[1], now)
+        sums = jax.tree.map(lambda total, value: total + share * value, carry[1], now)
+        return (state, sums), loss if method.trace else None
 
     zeros = jax.tree.map(jnp.zeros_like, initial)
     state = svi.init(seed.key(), noise(0))
-    params, gradient = jax.lax.fori_loop(0, method.num_steps, step, (state, (zeros, zeros)))[1]
-    return params, jnp.stack([jnp.abs(g).max() for g in gradient.values()]).max()
+    (_, (params, gradient)), losses = jax.lax.scan(
+        step, (state, (zeros, zeros)), jnp.arange(method.num_steps)
+    )
+    return params, jnp.stack([jnp.abs(g).max() for g in gradient.values()]).max(), losses
 
 
 class LatestGradient(NamedTuple):
@@ -121,7 +156,13 @@ def _recording(optimizer: Any) -> Any:
 
 
 def _judge(
-    start: Start, seed: Seed, params: Params, gradient: Array, method: SVI, shared: Any
+    start: Start,
+    seed: Seed,
+    params: Params,
+    gradient: Array,
+    losses: Array,
+    method: SVI,
+    shared: Any,
 ) -> Outcome:
     target = start.target.given(shared)
     form = GUIDES[method.guide](target, method.rank)
@@ -138,5 +179,9 @@ def _judge(
         pairs.std(ddof=1) / len(pairs) ** 0.5,
         gradient < MAX_GRADIENT,
     )
+    found["evaluations"] = jnp.asarray(method.num_steps * method.num_samples, form.dtype)
+    if method.trace:
+        constant = target.log_constant + target.size / 2 * math.log(2 * math.pi)
+        found["elbo_trace"] = constant - losses.astype(form.dtype)
     status = worst(start.status, verdict(failed | {Status.NOT_CONVERGED: ~found.converged}))
     return Outcome.judged(Normal(target.frame(fitted.base), basis), found, status)

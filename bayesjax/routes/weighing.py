@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from statistics import NormalDist
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.keys import Seed
-from bayesjax.model.proposal import SCRAMBLINGS, Proposal
+from bayesjax.model.proposal import SCRAMBLINGS
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics import histogram
 from bayesjax.numerics.arrays import Array
@@ -33,7 +34,7 @@ STRICTNESS = 1.5
 HEAVY_WEIGHT = 8.0
 
 
-def log_weights(target: Target, proposal: Proposal, seed: Seed, count: int, single: bool) -> tuple:
+def log_weights(target: Target, proposal: Any, seed: Seed, count: int, single: bool) -> tuple:
     """The proposal's bent noise, its points' log weights less `log_constant`, and their reports."""
     bent, log_density = proposal.points(seed, count)
     values, reports = target.moved(proposal.frame, 0).weighed(bent, single)

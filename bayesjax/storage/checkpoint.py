@@ -38,7 +38,10 @@ def _digest(value: Any) -> str:
 
     text = json.dumps(encode(value, store))
     if '{"code": null}' in text:
-        raise ValueError("a checkpoint cannot record a custom optimizer; leave one of them out")
+        raise ValueError(
+            "a checkpoint cannot record a custom optimizer, kernel, guide or route; leave one of "
+            "them out"
+        )
     digest.update(text.encode())
     return digest.hexdigest()
 

@@ -31,7 +31,8 @@ class Unsaved:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError(
             "The fit calls a function of your own, and a saved fit holds no code. "
-            "In Python, pass a formula's again: bj.load(path, functions={...})."
+            "In Python, pass a formula's again by bj.load(path, functions={...}), and a NumPyro "
+            "model by bj.load(path, model=...)."
         )
 
     def __repr__(self) -> str:

@@ -18,6 +18,9 @@ SCHEMA = {
     "group_keys": "keys",
     "posterior": "status form diagnostics method blocks family uses data prior learnt "
     "remainder seed",
+    "model_fit": "posterior rows groups library shared whole missing similar",
+    "model_posterior": "status form diagnostics method blocks n facts",
+    "model_facts": "model arguments observed by_row",
     "least_squares": "status n coef",
     "proportions": "status successes trials prior learn",
     "outcome": "form checks status",

@@ -1,6 +1,6 @@
 """A posterior for each group of a table, with the names that go with it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from bayesjax.fitting.groups import loo_groups, predict_groups, update_groups
 from bayesjax.formula.contrast import contrast_weights
 from bayesjax.numerics.status import Status, warn_flagged
-from bayesjax.reading.errors import InputError, counted, listed, warn
+from bayesjax.reading.errors import InputError, listed, warn
 from bayesjax.reading.frames import to_frame
 from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reading.source import loose
@@ -20,10 +20,9 @@ from bayesjax.reduce.rows import Rows
 from bayesjax.results import export
 from bayesjax.results.marginals import tail_probability
 from bayesjax.results.posterior import Posterior
-from bayesjax.storage import archive
-from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
+from bayesjax.tables.labelled import Labelled
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.rows import RowCounts, later_rows
 from bayesjax.tables.spec import TableSpec
@@ -31,10 +30,8 @@ from bayesjax.tables.streaming.opening import opened
 from bayesjax.tables.streaming.reduction import Reader, reduce_table
 from bayesjax.tables.summary import (
     effects_table,
-    key_names,
     long_table,
     status_labels,
-    summary_table,
 )
 
 Contrast = str | Mapping[str, float]
@@ -42,7 +39,7 @@ Contrast = str | Mapping[str, float]
 
 @saved_as("table_fit", groups="keys")
 @dataclass(frozen=True, repr=False, eq=False)
-class TableFit:
+class TableFit(Labelled):
     """What `fit_table` returns. Its frames are of the same library as the data.
 
     Attributes:
@@ -59,22 +56,6 @@ class TableFit:
     keys: GroupKeys
     library: str
     digests: frozenset[str] = frozenset()
-
-    @property
-    def groups(self) -> Any:
-        """A frame of the `by` columns, with a row for each group."""
-        return to_frame(pa.table(self.keys.keys), self.library)
-
-    def summary(self, level: float = 0.95) -> Any:
-        """A row for each group and term.
-
-        The columns are the `by` columns, `term`, `mean`, `sd`, `lower`, `upper`, `p_positive`,
-        `n`, `status`, and any diagnostics of the route.
-        """
-        return to_frame(self.summary_table(level), self.library)
-
-    def summary_table(self, level: float) -> pa.Table:
-        return summary_table(self.posterior, self.keys, self.terms, level)
 
     def effects(self, factor: str | None = None, level: float = 0.95) -> Any:
         """Each level's deviation from the common effects, for one factor such as `"g"` or `"a:b"`.
@@ -133,11 +114,6 @@ class TableFit:
             table = table.add_column(0, "response", names.take(np.arange(len(codes)) % len(names)))
         return table, rows.library, rows.index
 
-    @property
-    def log_evidence(self) -> np.ndarray:
-        """log p(y) for each row of `groups`."""
-        return self.posterior.log_evidence
-
     def loo(self, data: Any, **reading: Any) -> Any:
         """Predict each row of the fitted table from its group's others; a row for each group.
 
@@ -149,15 +125,8 @@ class TableFit:
             rows = later_rows(self.spec, self.keys.keys, data, options, response=True)
             rows = replace(rows, codes=rows.codes_among(self.keys), groups=self.keys)
             columns = loo_groups(self.posterior, rows.grouped())
-        for other in np.flatnonzero((columns["n"] != self.posterior.n) & self.posterior.usable)[:1]:
-            raise InputError(
-                f"loo needs the rows that were fitted, but {self.keys.describe(other)} has "
-                f"{counted(int(columns['n'][other]), 'row')} here and {self.posterior.n[other]:,} "
-                "in the fit. For new rows, use predict."
-            )
-        columns["status"] = status_labels(columns["status"])
-        keys = zip(key_names(self.keys.keys, columns), self.keys.keys.values(), strict=True)
-        return to_frame(pa.table(dict(keys) | columns), rows.library)
+        self.require_fitted_rows(columns["n"])
+        return to_frame(self.by_group(columns), rows.library)
 
     def update(
         self, data: Any, *, scheduler: Any = None, force: bool = False, **reading: Any
@@ -189,10 +158,6 @@ class TableFit:
         fit = replace(self, posterior=posterior, spec=spec, keys=keys, rows=rows, digests=digests)
         return fit if len(keys) == len(self) else fit._take(keys.order())
 
-    def save(self, path: PathLike) -> None:
-        """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
-        archive.save(self, path)
-
     def to_arviz(
         self, data: Any = None, *, num_draws: int = 1000, key: Any = None, **reading: Any
     ) -> Any:
@@ -216,34 +181,16 @@ class TableFit:
         read = later_rows(self.spec, self.keys.keys, data, options, response=True)
         return Rows(read.X, read.y, **read.extras), read.codes_among(self.keys)
 
-    def _take(self, indices: np.ndarray) -> "TableFit":
-        return replace(self, posterior=self.posterior[indices], keys=self.keys.take(indices))
-
     def __getitem__(self, key: Any) -> "GroupFit":
         """One group, by its key: a tuple if there are several `by` columns."""
-        position = self.keys.position(key)
-        if position < 0:
-            raise KeyError(
-                f"No group has {list(self.keys.keys)} equal to {key!r}; see `fit.groups`."
-            )
-        return GroupFit(self._take(np.array([position])))
+        return GroupFit(self._only(key))
 
-    def __contains__(self, key: Any) -> bool:
-        return self.keys.position(key) >= 0
-
-    def __iter__(self) -> Iterator[Any]:
-        """The groups' keys."""
-        columns = [values.to_pylist() for values in self.keys.keys.values()]
-        if len(columns) == 1:
-            return iter(columns[0])
-        return zip(*columns, strict=True) if columns else iter([()])
-
-    def __len__(self) -> int:
-        return len(self.keys)
+    @property
+    def title(self) -> str:
+        return self.spec.design.text
 
     def __repr__(self) -> str:
-        size = f"{counted(len(self), 'group')}, {np.count_nonzero(self.posterior.ok):,} ok"
-        return f"TableFit({self.spec.design.text!r}, by={self.spec.by}, {size})"
+        return f"TableFit({self.title!r}, by={self.spec.by}, {self._tally})"
 
 
 class GroupFit:

@@ -112,7 +112,7 @@ def evaluator_for(
 ) -> tuple[Evaluator, RowCounts]:
     """What works out the formula on the rows that have no missing value."""
     read = spec.inputs(response)
-    complete, missing = _complete_rows(columns, read)
+    complete, missing = complete_rows(columns, read)
     counts = RowCounts(columns.rows, columns.rows - int(np.count_nonzero(complete)), missing)
     if fitting:
         counts.require_some()
@@ -137,7 +137,7 @@ def arrays(
     def column(node: Node) -> np.ndarray:
         values = evaluator.column(node)
         if node.kind != "name":
-            values, known = values.copy(), _complete_rows(columns, inputs(node))[0]
+            values, known = values.copy(), complete_rows(columns, inputs(node))[0]
             notes.extend(_mark_undefined(values[:, None], [str(node)], complete & known))
         return values
 
@@ -193,7 +193,7 @@ def _for_each_response(rows: TableArrays, spec: TableSpec, share: bool) -> Table
     )
 
 
-def _complete_rows(
+def complete_rows(
     columns: Columns, read: Iterable[tuple[str, bool]]
 ) -> tuple[np.ndarray, dict[str, int]]:
     complete = np.ones(columns.rows, bool)

@@ -120,14 +120,10 @@ class TableSpec:
 
     def inherited(self, options: ReadOptions) -> ReadOptions:
         """A later table's options, with what earlier ones said of missing and similar values."""
-        missing = options.missing
-        if self.missing is not None:
-            missing = list(dict.fromkeys([*self.missing, *options.missing_words[1:]]))
-        return replace(options, missing=missing, similar=options.similar or self.similar)
+        return options.inheriting(self.missing, self.similar)
 
     def remembering(self, options: ReadOptions) -> "TableSpec":
-        missing = None if options.missing is None else options.missing_words[1:]
-        return replace(self, missing=missing, similar=options.similar)
+        return replace(self, **options.remembered)
 
     @property
     def response_key(self) -> str:

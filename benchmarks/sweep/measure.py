@@ -19,7 +19,7 @@ def _milliseconds(batch: Batch, method: Any, rough: float, repeats: int) -> floa
     while count < MOST_TIMED and count * rough < LEAST_MS:
         count = min(max(int(1.5 * LEAST_MS / rough), 2 * count), MOST_TIMED)
         call = partial(bj.fit, **replace(batch, problems=count).arguments(), method=method)
-        rough = 1000 * timed(call, repeats).seconds / count
+        rough = 1000 * min(timed(call)[1] for _ in range(repeats)) / count
     return rough
 
 
@@ -27,7 +27,7 @@ def measure(plan: Plan, batch: Batch) -> Iterator[dict[str, Any]]:
     """A row for each run on one batch, and one for the reference's noise."""
     runs, arguments = plan.methods(batch), batch.arguments()
     methods = {str(number): run[-1] for number, run in enumerate(runs)}
-    found = bj.compare(**arguments, methods=methods, max_problems=None)
+    found = bj.compare(**arguments, methods=methods, seeds=1, max_problems=None)
     facts = asdict(batch) | {"scored": len(found.reference)}
     shares = found.accurate().values()
     for (route, setting, value, method), row, share in zip(

@@ -1,6 +1,7 @@
 """Comparing routes: the measures against closed forms, and the page."""
 
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -17,20 +18,27 @@ from tests.support.data import regressions
 
 X, Y, W = regressions(n=400)
 MODEL = {"prior": dense.prior("conjugate"), "weights": W}
-COLUMNS = "method seconds compile_seconds mean_error sd_ratio wasserstein interval_mass flagged"
+COLUMNS = (
+    "method seconds compile_seconds evaluations mean_error sd_ratio wasserstein interval_mass "
+    "tail_error energy flagged good"
+)
 NAMES = ["<b>bold</b>", "$x_$", "서울"]
 
 
 @pytest.fixture(scope="module")
 def found():
-    return bj.compare(X, Y, methods=["exact", "hmc", "svi_mean_field", bj.Laplace()], **MODEL)
+    return bj.compare(
+        X, Y, methods=["exact", "hmc", "svi_mean_field", bj.Laplace()], seeds=3, **MODEL
+    )
 
 
 def test_a_row_for_each_route(found):
     summary = found.summary().set_index("method", drop=False)
     assert list(summary) == COLUMNS.split()
     assert_allclose(
-        summary.loc["exact", "mean_error":].to_numpy(float), [0, 1, 0, 0.95, 0], atol=1e-9
+        summary.loc["exact", "mean_error":"tail_error"].to_numpy(float),
+        [0, 1, 0, 0.95, 0],
+        atol=1e-9,
     )
     assert summary.flagged["svi_mean_field"] == len(Y)
     assert found.worst().sd_ratio[2] <= summary.sd_ratio["svi_mean_field"] < 0.9
@@ -51,7 +59,37 @@ def test_the_measures_against_scipy(found):
     assert_allclose(
         rows.wasserstein, abs(own.ppf(q) - truth.ppf(q)).mean(0) / truth.std(), rtol=0.03
     )
+    ends = [[0.01], [0.99]]
+    assert_allclose(rows.tail_error, abs(own.ppf(ends) - truth.ppf(ends)).max(0) / truth.std())
     assert_allclose(rows.interval_mass, np.diff(truth.cdf(own.interval(0.95)), axis=0)[0])
+
+
+def test_the_fastest_route_must_be_ok_and_a_tie_is_said(found):
+    exact = found.trials["exact"]
+
+    def among(**changes):
+        trials = {name: replace(exact, **own) for name, own in changes.items()}
+        return replace(found, trials=trials)
+
+    def taking(seconds, **more):
+        return {"times": np.full(3, seconds), **more}
+
+    flagged, once = np.full_like(exact.status, 12), np.zeros_like(exact.status)
+    once[0, 0] = 12
+    assert among(a=taking(1, status=flagged), b=taking(5), c=taking(2)).tied() == ["c"]
+    for a, b in ((1, 1.1), (1.1, 1)):
+        near = among(a=taking(a), b=taking(b), c=taking(2))
+        assert near.fastest() == "a" and "cannot be told apart: 'a'" in near.verdict
+    assert "a is too near" in among(a=taking(1, status=once), b=taking(5)).verdict
+
+
+def test_a_reference_can_be_fitted_once(found):
+    again = bj.compare(X, Y, methods="svi_mean_field", reference=found.reference, seeds=1, **MODEL)
+    assert_allclose(
+        again.details().sd_ratio, found.details().query("method == 'svi_mean_field'").sd_ratio, 0.05
+    )
+    with pytest.raises(ValueError, match="fit it to all"):
+        bj.compare(X, Y, methods="exact", reference=found.reference[:1], **MODEL)
 
 
 def test_a_large_batch_is_sampled_by_the_key_and_says_so():

@@ -37,6 +37,10 @@ def coin(heads):
     numpyro.sample("heads", dist.Binomial(20, numpyro.sample("p", dist.Beta(1, 1))), obs=heads)
 
 
+def line(x, y):
+    numpyro.sample("y", dist.Normal(numpyro.sample("p", dist.Normal(0, 3)) * x), obs=y)
+
+
 def independent():
     sigma = dist.FoldedDistribution(dist.StudentT(3.0, 0.0, 2.0))
     return bj.fit(X, Y, bj.Independent([None, dist.Normal(0, 2), dist.Normal(1, 3)], sigma))
@@ -82,6 +86,7 @@ SINCE_2 = {
     "table-ordinal": lambda: bj.fit_table(
         "I((y > 0) + (y > 1)) ~ x + kind", TABLE, family="ordinal", method=bj.Laplace()
     ),
+    "table-model": lambda: bj.fit_model(line, TABLE, bj.HMC(num_draws=20), by="shop"),
     "table-sigma": lambda: bj.fit_table("y ~ x", TABLE, sigma="~ kind", method=bj.Laplace()),
     "table-multilevel": lambda: bj.fit_table(
         "y ~ x + (1 | kind)", TABLE[:-10], by="shop", method=bj.Importance(256)
@@ -106,6 +111,8 @@ def readings(result, updated=True):
         if updated and result.posterior.method == bj.Exact():
             frames.append(result.update(TABLE[::3]).summary())
         found = [frame.select_dtypes("number").to_numpy(float) for frame in frames]
+    elif isinstance(result, bj.ModelFit):
+        found = [result.summary().select_dtypes("number").to_numpy(float)]
     elif hasattr(result, "stderr"):
         found = [result.coef, *result.interval()]
     elif hasattr(result, "successes"):

@@ -11,15 +11,14 @@ import pyarrow.compute as pc
 from bayesjax.reading.errors import listed, quoted
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reduce.rows import Rows
-from bayesjax.report.case import Case, one_case
+from bayesjax.report.case import GRID, HELD, Case, Line, one_case, thinned, typical
+from bayesjax.report.model_case import ModelCase
+from bayesjax.report.named import named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, INK, MAX_VECTOR_MARKS, plain
 
-GRID = 64
 REPLICATES = 200
 MAX_BINS = 30
-# Of a longer problem, this many evenly spaced rows are drawn or replicated.
-MAX_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -32,15 +31,6 @@ class Sweep:
     alone: bool  # whether there is nothing else to hold
 
 
-def _thinned(case: Case) -> np.ndarray:
-    return np.unique(np.linspace(0, len(case.rows.y) - 1, MAX_ROWS).astype(int))
-
-
-def _typical(column: np.ndarray) -> np.ndarray:
-    """The median, as one of the values, so that a count or an indicator stays one."""
-    return np.quantile(column, 0.5, axis=0, method="lower")
-
-
 def _with_grid(values: np.ndarray) -> np.ndarray:
     return np.concatenate([values.min() + np.ptp(values) * np.linspace(0, 1, GRID), values])
 
@@ -51,17 +41,19 @@ def _array_sweep(case: Case, x: Any) -> Sweep:
     j = case.whole.parameter(int(varying[0]) if x is None and len(varying) else x)
     if j not in varying:
         raise ValueError("A fitted line needs a column of X that varies; choose one with x=.")
-    values = _with_grid(X[_thinned(case), j])
-    rows = jax.tree.map(lambda a: np.repeat(_typical(a)[None], len(values), 0), case.rows)
+    values = _with_grid(X[thinned(len(case.rows.y)), j])
+    rows = jax.tree.map(lambda a: np.repeat(typical(a)[None], len(values), 0), case.rows)
     rows.X[:, j] = values
     return Sweep(
         f"X[:, {j}]", values, rows, len(varying) == 1 and not case.rows.uses & {"offset", "varying"}
     )
 
 
-def numeric_predictors(case: Case) -> list[str]:
+def numeric_predictors(case: Case | ModelCase) -> list[str]:
     """The columns of a table's formula that hold numbers or dates, and vary in this group."""
-    assert case.whole.table is not None and case.frame is not None
+    if isinstance(case, ModelCase):
+        return case.predictors
+    assert case.frame is not None
     read = dict.fromkeys(case.whole.table.spec.design.inputs())
     names = [name for name, as_labels in read if not as_labels and (name, True) not in read]
     return [name for name in names if len(case.frame[name].unique()) > 1]
@@ -75,14 +67,14 @@ def _table_sweep(case: Case, x: Any) -> Sweep:
     x = choices[0] if x is None else x
     if x not in choices:
         raise ValueError(f"x={quoted(x)} is not a number that varies here. Use {listed(choices)}.")
-    values, held = _with_grid(frame[x].to_numpy()[_thinned(case)]), {}
+    values, held = _with_grid(frame[x].to_numpy()[thinned(len(case.rows.y))]), {}
     for name, column in zip(frame.column_names, frame.columns, strict=True):
         if pa.types.is_floating(column.type) or pa.types.is_timestamp(column.type):
-            typical = column[pc.sort_indices(column)[(len(column) - 1) // 2].as_py()]
+            usual = column[pc.sort_indices(column)[(len(column) - 1) // 2].as_py()]
         else:
             counts = column.value_counts()
-            typical = counts.field("values")[int(np.argmax(counts.field("counts")))]
-        held[name] = pa.array(values) if name == x else pa.repeat(typical, len(values))
+            usual = counts.field("values")[int(np.argmax(counts.field("counts")))]
+        held[name] = pa.array(values) if name == x else pa.repeat(usual, len(values))
     alone = len(set(fit.spec.design.inputs())) == 1 and not case.rows.uses & {"offset", "varying"}
     return Sweep(x, values, fit.fitted_rows(pa.table(held), ReadOptions(similar="keep"))[0], alone)
 
@@ -102,15 +94,20 @@ def plot_line(
 
     Pass the fitted `X, y` (with any weights, offset and trials) or the table. `x` is a column's
     name or number, and `group` a key or an index; by default the group with the most rows. Other
-    predictors are held at typical values, and a continuous response is adjusted to them.
+    predictors are held at typical values, and a continuous response is adjusted to them. For a
+    NumPyro model pass its data, with any `shared` and `site`.
     """
-    case = one_case(result, data, y, group, options)
-    return draw_line(case, style.axes(ax), x, level)
+    return draw_line(any_case(result, data, y, group, options), style.axes(ax), x, level)
 
 
-def draw_line(case: Case, ax: Any, x: Any = None, level: float = 0.95) -> Any:
+def any_case(result: Any, *given: Any) -> Case | ModelCase:
+    whole = named(result)
+    return ModelCase.of(whole, *given) if whole.is_model else one_case(result, *given)
+
+
+def _line(case: Case, x: Any, level: float) -> Line:
     sweep = (_array_sweep if case.frame is None else _table_sweep)(case, x)
-    own = jax.tree.map(lambda a: a[_thinned(case)], case.rows)
+    own = jax.tree.map(lambda a: a[thinned(len(case.rows.y))], case.rows)
     grid, held = (jax.tree.map(lambda a, s=s: a[s], sweep.rows) for s in np.s_[:GRID, GRID:])
     pred = case.post.predict(grid.X, **grid.extras)
     points, response, scale, shown = own.y, plain(case.response), 1.0, "data"
@@ -120,29 +117,38 @@ def draw_line(case: Case, ax: Any, x: Any = None, level: float = 0.95) -> Any:
         shift = 0 if own.offset is None else held.offset - own.offset
         points = own.y + case.post.linear(held.X - own.X).mean + shift
         if case.post.is_multilevel:
-            typical, fitted = (
-                case.post.predict(each.X, **each.extras).mean for each in (held, own)
-            )
-            points = own.y + typical - fitted
+            usual, fitted = (case.post.predict(each.X, **each.extras).mean for each in (held, own))
+            points = own.y + usual - fitted
         shown = "data, adjusted"
-    at, share = sweep.x[:GRID], f"{100 * level:g}%"
-    bands = (
-        (pred.interval(level), 0.15, f"{share} for a new response (total)"),
-        (pred.mean_interval(level), 0.4, f"{share} for the line (epistemic)"),
+    total, epistemic = (
+        np.divide(a, scale) for a in (pred.interval(level), pred.mean_interval(level))
     )
-    binary = case.post.family.name == "bernoulli"  # whose total band is all of 0 to 1
-    for (low, high), alpha, text in bands[binary:]:
-        ax.fill_between(at, low / scale, high / scale, color=BLUE, alpha=alpha, lw=0, label=text)
-    ax.plot(at, pred.mean / scale, color=BLUE, label="posterior mean")
-    many = len(points) > MAX_VECTOR_MARKS
+    total = None if case.post.family.name == "bernoulli" else total
+    labels = plain(sweep.name) + HELD * (not sweep.alone), response, shown
+    return Line(
+        sweep.x[:GRID], pred.mean / scale, total, epistemic, (sweep.x[GRID:], points), labels
+    )
+
+
+def draw_line(case: Case | ModelCase, ax: Any, x: Any = None, level: float = 0.95) -> Any:
+    line = case.line(x, level) if isinstance(case, ModelCase) else _line(case, x, level)
+    bands = (
+        (line.total, 0.15, "for a new response (total)"),
+        (line.epistemic, 0.4, "for the line (epistemic)"),
+    )
+    for ends, alpha, text in bands:
+        if ends is not None:
+            label = f"{100 * level:g}% {text}"
+            ax.fill_between(line.x, *ends, color=BLUE, alpha=alpha, lw=0, label=label)
+    ax.plot(line.x, line.mean, color=BLUE, label="posterior mean")
+    many = len(line.points[0]) > MAX_VECTOR_MARKS
     marks = {"ms": 2 if many else 3.5, "alpha": 0.4 if many else 0.7, "rasterized": many, "mew": 0}
-    ax.plot(sweep.x[GRID:], points, "o", color=INK, label=shown, **marks)
-    if sweep.x.dtype.kind == "M":
+    ax.plot(*line.points, "o", color=INK, label=line.labels[2], **marks)
+    if line.x.dtype.kind == "M":
         from matplotlib.dates import ConciseDateFormatter
 
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    name = plain(sweep.name) + " (other predictors held at typical values)" * (not sweep.alone)
-    style.legend(style.label(ax, name, response, style.titled("Fitted line", case.label)), 2)
+    style.legend(style.label(ax, *line.labels[:2], style.titled("Fitted line", case.label)), 2)
     return ax
 
 
@@ -161,18 +167,26 @@ def plot_check(
     The arguments are as for `plot_line`. Many points outside the range mean that the model misses
     something, such as a skew or heavy tails.
     """
-    return draw_check(one_case(result, data, y, group, options), style.axes(ax), key)
+    return draw_check(any_case(result, data, y, group, options), style.axes(ax), key)
 
 
-def draw_check(case: Case, ax: Any, key: Any = None) -> Any:
-    rows = jax.tree.map(lambda a: a[_thinned(case)], case.rows)
+def _replicated(case: Case | ModelCase, key: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The responses, their replicates, and whether they are counts."""
+    if isinstance(case, ModelCase):
+        drawn = case.replicates(key, REPLICATES)
+        return case.columns[case.response], drawn, bool(np.all(drawn == drawn.round()))
+    rows = jax.tree.map(lambda a: a[thinned(len(case.rows.y))], case.rows)
     pred = case.post.predict(rows.X, **rows.extras)
-    replicates = pred.sample(key, REPLICATES)
+    return rows.y, pred.sample(key, REPLICATES), case.post.family.discrete
+
+
+def draw_check(case: Case | ModelCase, ax: Any, key: Any = None) -> Any:
+    y, replicates, discrete = _replicated(case, key)
     low, high = np.nanquantile(replicates, [0.002, 0.998])
-    low, high = min(low, rows.y.min()), max(high, rows.y.max())
-    bins = int(np.clip(2 * len(rows.y) ** 0.5, 6, MAX_BINS))
+    low, high = min(low, np.nanmin(y)), max(high, np.nanmax(y))
+    bins = int(np.clip(2 * len(y) ** 0.5, 6, MAX_BINS))
     edges = np.linspace(low, high, bins + 1)
-    if case.post.family.discrete:
+    if discrete:
         step = np.ceil((np.ceil(high) - np.floor(low) + 1) / bins)
         edges = np.arange(np.floor(low), np.ceil(high) + step + 0.5, step) - 0.5
         ax.xaxis.get_major_locator().set_params(integer=True)
@@ -188,7 +202,7 @@ def draw_check(case: Case, ax: Any, key: Any = None) -> Any:
         label="90% of simulated data sets",
     )
     ax.stairs(middle, edges, baseline=None, color=BLUE, label="their median")
-    observed = np.histogram(rows.y, edges)[0]
+    observed = np.histogram(y, edges)[0]
     ax.plot((edges[1:] + edges[:-1]) / 2, observed, "o", ms=4, color=INK, label="observed")
     title = style.titled("Posterior predictive check", case.label)
     style.legend(style.label(ax, plain(case.response), "rows", title))

@@ -4,6 +4,8 @@ import re
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 BLUE, ORANGE, GREY, INK = "#0072B2", "#D55E00", "#8a8f98", "#1f2328"
 COLOURS = (
     BLUE,
@@ -18,6 +20,7 @@ COLOURS = (
     "#a6c000",
     GREY,
 )
+COLUMNS = 3  # in a grid of panels
 # Beyond this many marks, a vector file holds them as an image.
 MAX_VECTOR_MARKS = 400
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -60,6 +63,28 @@ def axes(ax: Any, size: tuple[float, float] = (6.8, 4.2), rows: int = 1) -> Any:
     from matplotlib import pyplot
 
     return pyplot.subplots(rows, figsize=size, layout="constrained", sharex=True)[1]
+
+
+def grid(figure: Any, count: int) -> np.ndarray:
+    columns = min(count, COLUMNS)
+    return np.array(
+        [figure.add_subplot(-(-count // columns), columns, i + 1) for i in range(count)]
+    )
+
+
+def grid_size(count: int, height: float) -> tuple[float, float]:
+    return max(3.0 * min(count, COLUMNS), 6), 0.5 + height * -(-count // COLUMNS)
+
+
+def panels(ax: Any, count: int, height: float) -> np.ndarray:
+    """The axes in `ax`, or if it is None a new figure's grid of them."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        return grid(pyplot.figure(figsize=grid_size(count, height), layout="constrained"), count)
+    if len(given := np.ravel(ax)) != count:
+        raise ValueError(f"ax must hold {count} axes, one for each panel, not {len(given)}")
+    return given
 
 
 def label(ax: Any, x: str = "", y: str = "", title: str = "") -> Any:

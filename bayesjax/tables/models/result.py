@@ -1,0 +1,96 @@
+"""A NumPyro model's posterior for each group of a table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bayesjax.fitting.arguments import Arguments
+from bayesjax.fitting.groups import loo_columns
+from bayesjax.numerics.plugins import Code
+from bayesjax.numerics.status import Status
+from bayesjax.reading.frames import to_frame
+from bayesjax.reading.options import ReadOptions, read_options
+from bayesjax.results import export
+from bayesjax.storage.schema import saved_as
+from bayesjax.tables.groups import GroupKeys
+from bayesjax.tables.labelled import Labelled
+from bayesjax.tables.models.columns import TableArguments, later_table
+from bayesjax.tables.models.posterior import ModelPosterior
+from bayesjax.tables.rows import RowCounts
+from bayesjax.tables.summary import status_labels
+
+
+@saved_as("model_fit", groups="keys")
+@dataclass(frozen=True, repr=False, eq=False)
+class ModelFit(Labelled):
+    """What `fit_model` returns for a table. `posterior.sites` has a row for each of `groups`."""
+
+    posterior: ModelPosterior
+    rows: RowCounts
+    keys: GroupKeys
+    library: str
+    shared: dict[str, Any]
+    whole: tuple[str, ...]  # the columns that the model takes as integers
+    missing: Any = None  # how the first table was read, which later ones inherit
+    similar: str | None = None
+
+    @property
+    def terms(self) -> list[str]:  # type: ignore[override]
+        return self.posterior.parameter_names()
+
+    @property
+    def title(self) -> str:
+        return repr(Code(self.posterior.facts.model))
+
+    def read(
+        self, data: Any, options: ReadOptions, without: set[str | None] | None = None
+    ) -> tuple[TableArguments, np.ndarray, Arguments]:
+        """Another table, with each row's group among these, or -1."""
+        left = self.shared.keys() | (without or set())
+        names = [name for name in self.posterior.facts.arguments if name not in left]
+        options = options.inheriting(self.missing, self.similar)
+        read = later_table(data, names, self.keys.keys, options)
+        codes = np.append(self.keys.find(read.groups), -1)[read.codes]
+        return read, codes, read.arguments(codes, len(self), self.whole, self.shared)
+
+    def predict(
+        self, data: Any, level: float = 0.95, *, site: str | None = None, **reading: Any
+    ) -> Any:
+        """The observed site, or another `site`, for each row of `data`, as `TableFit.predict`."""
+        post, (site, response) = self.posterior, self.posterior.chosen_site(site)
+        observed = dict(post.facts.observed)
+        without = {response} if site in observed else set(observed.values())
+        read, codes, given = self.read(data, read_options(reading, self.predict), without)
+        kept, values = (
+            np.flatnonzero(read.complete & (codes >= 0)),
+            np.full((len(codes), 7), np.nan),
+        )
+        for rows, found in post.asking(given, site, new=True).by_row(level):
+            values[kept[rows]] = found
+        mean, epistemic, aleatoric, lower, upper, *_ = values.T
+        status = np.append(post.status, Status.UNKNOWN_GROUP)[codes]
+        columns = {"mean": mean, "lower": lower, "upper": upper}
+        columns |= {"aleatoric_sd": np.sqrt(aleatoric), "epistemic_sd": np.sqrt(epistemic)}
+        columns["status"] = status_labels(np.where(read.complete, status, Status.MISSING_INPUT))
+        return to_frame(pa.table(columns), read.library, read.index)
+
+    def loo(self, data: Any, *, site: str | None = None, **reading: Any) -> Any:
+        """A row for each group, from the fitted table, as `TableFit.loo`."""
+        read, _, given = self.read(data, read_options(reading, self.loo))
+        assert given.members is not None
+        self.require_fitted_rows(n := given.members.sizes)
+        parts = self.posterior.asking(given, site, new=False).left_out()
+        return to_frame(self.by_group(loo_columns(self.posterior, parts, n)), read.library)
+
+    def to_arviz(self) -> Any:
+        axes = {"group": self.keys.labels()} if self.keys.keys else {}
+        return export.to_arviz(self.posterior, axes, None, 1, None, None)
+
+    def __getitem__(self, key: Any) -> "ModelFit":
+        """The fit of one group alone."""
+        return self._only(key)
+
+    def __repr__(self) -> str:
+        return f"ModelFit({self.title}, by={tuple(self.keys.keys)}, {self._tally})"
