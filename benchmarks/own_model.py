@@ -1,7 +1,9 @@
 """A dose-response curve for each of 200 subjects, by `fit_model` and by a loop over NUTS."""
 
+import hashlib
 import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,9 +21,10 @@ from benchmarks.sampler_peers import Sampler
 from benchmarks.timing import Row, best_time, timed
 
 SITES = "base", "emax", "ed50", "sigma"
+JUDGED = 64  # subjects that the peer runs, and that have a long run to be judged against
 LONG_RUN = 1000, 20_000
 # NUTS's warm-up and draws in one chain, which is its cheapest way to a number of draws.
-BUDGETS = (200, 500), (200, 1000), (300, 2000), (300, 4000), (500, 8000)
+BUDGETS = (200, 500), (200, 1000), (300, 2000), (300, 4000), (500, 8000), (500, 16_000)
 
 
 def emax(dose: Any, response: Any = None, used: Any = True) -> None:
@@ -57,8 +60,18 @@ def nuts_loop(budget: tuple[int, int], _: str, dose: Any, response: Any, chains:
     return lambda: np.stack([program(*each) for each in inputs])
 
 
+def _truth(dose: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """The means and sds of a long run, which is kept."""
+    digest = hashlib.sha256(dose.tobytes() + response.tobytes()).hexdigest()[:16]
+    if not (file := Path("results", "references", f"dose-{digest}.npy")).exists():
+        draws = run_jax_peer(partial(nuts_loop, LONG_RUN), "", dose, response, 1, 1)[0]
+        file.parent.mkdir(parents=True, exist_ok=True)
+        np.save(file, [draws.mean(1), draws.std(1)])
+    return np.load(file)
+
+
 def _share_close(mean: np.ndarray, sd: np.ndarray, truth: np.ndarray) -> float:
-    errors = (mean - truth.mean(1)) / truth.std(1), sd / truth.std(1) - 1
+    errors = (mean - truth[0]) / truth[1], sd / truth[1] - 1
     return float(np.all(np.abs(errors) <= 0.1, axis=(0, 2)).mean())
 
 
@@ -68,20 +81,24 @@ def _race(table: pd.DataFrame, name: str, options: Options) -> list[Row]:
             return bj.fit_model(emax, table, by="subject").summary()
 
     wide = table.set_index(["subject", table.groupby("subject").cumcount()]).unstack()
-    padded = wide.dose.to_numpy(), wide.response.to_numpy()
-    truth = run_jax_peer(partial(nuts_loop, LONG_RUN), "", *padded, 1, 1)[0]
+    few = options.sample(JUDGED, len(wide))
+    padded = wide.dose.to_numpy()[:few], wide.response.to_numpy()[:few]
+    truth = _truth(*padded)
     summary, first = timed(ours)
     own = {"name": name, "seconds": best_time(ours, options.repeats), "first_call_seconds": first}
     each = summary[:: len(SITES)]
     own |= {"share_ok": float(np.mean(each.status == "ok"))}
     own["stages"] = np.bincount(each.stage, minlength=4)[1:].tolist()
-    moments = (summary[column].to_numpy().reshape(-1, len(SITES)) for column in ("mean", "sd"))
+    moments = (
+        summary[column].to_numpy().reshape(-1, len(SITES))[:few] for column in ("mean", "sd")
+    )
     own["share_close"] = _share_close(*moments, truth)
     for budget in BUDGETS if options.wants("numpyro") else ():
         draws, row = run_jax_peer(partial(nuts_loop, budget), "", *padded, 1, 2)
         close = _share_close(draws.mean(1), draws.std(1), truth)
         if close >= own["share_close"]:
-            row |= {"speedup": row["seconds"] / own["seconds"], "share_close": close}
+            row |= {"problems": few, "share_close": close}
+            row["speedup"] = row["seconds"] * len(wide) / few / own["seconds"]
             return [own, {"name": "numpyro loop", "budget": budget} | row]
     return [own]
 

@@ -82,7 +82,8 @@ class Prepared:
         def solved(part: Part, seed: Seed) -> Outcome:
             inputs, batch = (part.dense.data, part.init, part.program), part.dense.at.shape
             start = guarded(start_program, part.program)
-            return method.solve(start, inputs, seed, batch, self.dtype, size, self.shared)[0]
+            # One problem's searches fill a loop, and each more would wait for the slowest.
+            return method.solve(start, inputs, seed, batch, self.dtype, size, self.shared, 1)[0]
 
         def each() -> Iterator[tuple[np.ndarray, Outcome]]:
             done = 0
@@ -109,7 +110,8 @@ def guarded(fn: Any, program: Program) -> Any:
 def prepare(
     model: Model, given: Arguments, init: Mapping[str, Any] | None, dtype: np.dtype, in_jax: bool
 ) -> Prepared:
-    given, per_row, by_row = given.cast(dtype), [], None
+    per_row: list[str] = []
+    given, by_row = given.cast(dtype), None
     with nullcontext() if in_jax else on_host():
         if given.members is not None:
             per_row, by_row = _rows_of(model, given)

@@ -68,7 +68,7 @@ def prior_predictive(
     return found
 
 
-def at_each_draw(fn: Any, family: Family, prior: Prior, rows: Rows, draws: Draws) -> Array:
+def at_each_draw(fn: Any, family: Family, prior: Any, rows: Rows, draws: Draws) -> Array:
     """`(draws, n)`: `fn(y, at)`, for one problem's observed rows. `rows.y` has the draws first."""
     if prior.knows_noise:
         rows = replace(rows, weights=rows.weights / prior.sigma**2)

@@ -27,8 +27,8 @@ from bayesjax.numerics.blocks import Block, split, total_size
 from bayesjax.numerics.pytree import replace, settings, static, struct
 from bayesjax.numerics.status import Status, verdict
 
-# Searches for a mode, each from the best of its own few random points.
-SEARCHES = 8
+# Searches for a mode, each from one of its own few random points.
+SEARCHES = 16
 CANDIDATES = 6
 SEARCH_STREAM = 2**30  # of random numbers; no route uses it
 # Among a problem's data: 1 for each real row and 0 for padding, or NaN if it has no rows at all.
@@ -67,7 +67,9 @@ def inspect_model(
     reported = [Block(name, s.shape) for name, s in sites.items() if name in shown.get(s.kind, ())]
     padded = [name for name in per_row if sites[name].kind not in shown and sites[name].shape]
     padded = [name for name in padded if sites[name].shape[:1] == arrays[USED].shape]
-    program = Program(model, tuple(constants.items()), *map(tuple, (latent, reported, padded)))
+    program = Program(
+        model, tuple(constants.items()), tuple(latent), tuple(reported), tuple(padded)
+    )
 
     def everything(z: Array, frame: Affine, arrays: dict[str, Any]) -> tuple:
         target = ProgramTarget(frame, None, arrays, None, program)
@@ -178,9 +180,12 @@ def start_program(
     fixed = jax.lax.stop_gradient(raw)
     values, gradients = jax.vmap(jax.vmap(jax.value_and_grad(fixed.log_density)))(points)
     values = jnp.where(jnp.isfinite(values) & jnp.isfinite(gradients).all(2), values, -jnp.inf)
-    starts = points[jnp.arange(SEARCHES), jnp.argmax(values, axis=1)]
+    # The best point is the safest start, but it favours the widest mode. So every other pair takes
+    # its first finite one.
+    merits = jnp.where((np.arange(SEARCHES) % 4 < 2)[:, None], values, jnp.isfinite(values))
+    starts = points[jnp.arange(SEARCHES), jnp.argmax(merits, axis=1)]
     modes = jax.vmap(lambda z: find_mode(fixed, z))(starts)
-    target, found, rivals = settle(raw, modes, starts[jnp.argmax(values.max(1))])
+    target, found, rivals = settle(raw, modes, points.reshape(-1, size)[jnp.argmax(values)])
 
     # A model may mask its missing values, so they are at fault only if no density is finite.
     nowhere = ~jnp.isfinite(values.max())

@@ -146,7 +146,7 @@ def timed(fit: Callable[[], Any], warm: bool = True) -> tuple[Any, float, float]
     """
     events: list[str] = []
 
-    def note(event: str, duration: float, **details: Any) -> None:
+    def note(event: str, duration_secs: float, **details: Any) -> None:
         events.append(event)
 
     def once() -> tuple[Any, float]:

@@ -74,7 +74,8 @@ def run(contest: Contest, entries: list[Entry], reference: Any, seeds: Any, key:
                 f"The reference is not ok for any {subject.noun} ({status.label}): {status.remedy}."
             )
         stein = contest.stein(good) if contest.stein else None
-        scorer, trials = Reference(truth[good], bool(contest.truth_name), score_key, stein), {}
+        scorer = Reference(truth[good], bool(contest.truth_name), score_key, stein)
+        trials: dict[str, Trial] = {}
         for entry in entries:
             report(f"Running {entry.label}", len(trials), len(entries))
             with reporting(lambda *_: None):

@@ -111,8 +111,9 @@ class Auto(Importance):
     def _later(self, start: Start, seed: Seed, first: Outcome, shared: Any) -> Outcome:
         """For a flat batch that has failed the `first` stage."""
         batch, seen, found = start.status.shape, [_seen(start.target, first)], first
-        # A transported target that nearly passed has a proposal that adapting would not better.
-        near = (first.checks.effective_draws > NEAR * self.num_points) & start.target.is_transported
+        # Such a target often just misses, with a proposal that adapting would not better.
+        near = first.checks.effective_draws > NEAR * self.num_points
+        near &= start.target.is_transported or start.target.is_curved
         # Only draws, which a curved target keeps, can hold a marginal with several modes.
         rivalled = np.asarray(start.several_modes) & start.target.is_curved
         stages = (

@@ -186,8 +186,12 @@ class Route(Plugin, make=settings):
         dtype: np.dtype,
         size: int,
         shared: Any = None,
+        tile: int | None = None,
     ) -> tuple[Outcome, Any]:
-        """Run the route on `prepare(*inputs, seed, like, shared)`; also give the summaries."""
+        """Run the route on `prepare(*inputs, seed, like, shared)`; also give the summaries.
+
+        `tile` is how many problems share a search on a CPU, if not as many as their size allows.
+        """
         cost = sum(math.prod(a.shape[len(batch) :]) for a in jax.tree.leaves(inputs))
 
         def some(inputs: tuple, seed: Seed, batch: Shape) -> tuple[Outcome, Any]:
@@ -199,7 +203,7 @@ class Route(Plugin, make=settings):
                 seed,
                 shared=common,
                 dtype=dtype,
-                tile=loop_tile(cost),
+                tile=tile or loop_tile(cost),
                 work=SEARCH_COPIES * cost,
             )
             start = start if self.weighs_points else self.expanded(start)

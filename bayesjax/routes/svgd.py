@@ -81,6 +81,7 @@ def _svgd(start: Start, seed: Seed, method: SVGD, shared: Any) -> Outcome:
             seen = stein.stein_discrepancy(z, stein.scores_of(target.log_density, z))
         return stein.svgd_step(target.log_density, z, optimizer, state[1], method.kernel), seen
 
+    trace: Array
     (z, _), trace = jax.lax.scan(step, (z, optimizer.init(z)), length=method.num_steps)
 
     scores, mean = stein.scores_of(target.log_density, z), z.mean(0)

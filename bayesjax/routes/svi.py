@@ -133,6 +133,7 @@ def _optimise(start: Start, seed: Seed, method: SVI, shared: Any) -> tuple[Param
 
     zeros = jax.tree.map(jnp.zeros_like, initial)
     state = svi.init(seed.key(), noise(0))
+    losses: Array
     (_, (params, gradient)), losses = jax.lax.scan(
         step, (state, (zeros, zeros)), jnp.arange(method.num_steps)
     )

@@ -27,7 +27,7 @@ BUDGETS = {
     "importance": [256, 2048, 16_384],
     "nuts": [100, 1000, 10_000],
     "svi_full_rank": [10, 100, 1000],
-    "flow": [bj.SVI(AutoBNAFNormal, num_steps=steps) for steps in (400, 4000)],
+    "flow": [bj.SVI(guide=AutoBNAFNormal, num_steps=steps) for steps in (400, 4000)],
     "svgd": [10, 100, 1000],
     "laplace": "laplace",
 }
@@ -72,7 +72,7 @@ def spreads() -> Iterator[dict[str, Any]]:
     """The particles' mean variance, where the truth is 1."""
     for kernel in KERNELS:
         for size in DIMENSIONS:
-            method = bj.SVGD(128, kernel, SPREAD_STEPS)
+            method = bj.SVGD(num_particles=128, kernel=kernel, num_steps=SPREAD_STEPS)
             post = quietly(partial(bj.fit_model, _normal, None, method, shared={"size": size}))
             variance = float(np.mean(post.sites["x"].sd ** 2))
             yield {"kernel": kernel, "size": size, "variance": variance, "ok": bool(post.ok[0])}

@@ -53,7 +53,7 @@ def test_a_custom_route_is_checked_problem_by_problem():
 @pytest.mark.slow
 @pytest.mark.usefixtures("optimised")
 def test_a_flow_follows_a_banana_and_a_normal_does_not():
-    methods = {"flow": bj.SVI(AutoBNAFNormal), "normal": bj.SVI()}
+    methods = {"flow": bj.SVI(guide=AutoBNAFNormal), "normal": bj.SVI()}
     summary = bj.compare_on("banana", methods=methods, seeds=2).summary().set_index("method")
     assert summary.energy["flow"] < summary.energy["normal"] / 2
     assert summary.flagged["normal"] == 1

@@ -12,9 +12,9 @@ from bayesjax.reading.errors import listed, quoted
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reduce.rows import Rows
 from bayesjax.report.case import GRID, HELD, Case, Line, one_case, thinned, typical
-from bayesjax.report.model_case import ModelCase
 from bayesjax.report.named import named
 from bayesjax.report.plots import style
+from bayesjax.report.plots.model_case import ModelCase
 from bayesjax.report.plots.style import BLUE, INK, MAX_VECTOR_MARKS, plain
 
 REPLICATES = 200

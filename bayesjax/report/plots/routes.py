@@ -135,7 +135,7 @@ def _contours(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A grid's sides, the smoothed counts on it, and the heights that hold 95% and 50%."""
     low, high = np.quantile(draws, [0.01, 0.99], axis=0)
     edges = np.linspace(low - (high - low) / 4, high + (high - low) / 4, CELLS + 1).T
-    counts = np.histogram2d(*draws.T, bins=list(edges))[0]
+    counts = np.histogramdd(draws, list(edges))[0]
     heights = gaussian_filter(counts, 0.4 * CELLS * len(draws) ** (-1 / 3))
     ordered = np.sort(heights, axis=None)[::-1]
     levels = np.interp([0.95, 0.5], ordered.cumsum() / len(draws), ordered)
