@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,10 @@ import pyarrow as pa
 
 from bayesjax.reading.errors import InputError
 from bayesjax.reading.source import Source, loose
+
+# pandas takes 100 µs to hand over a column, so a wide frame that is asked for more than this many
+# gives all its plain numbers at once.
+MANY_COLUMNS = 100
 
 
 def from_frame(data: Any, wanted: Sequence[str] = ()) -> Source:
@@ -156,7 +162,18 @@ def _from_pandas(frame: Any) -> Source:
     names = [str(name) for name in frame.columns]
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
 
+    fetched = count()
+
+    @cache
+    def plain() -> dict[int, np.ndarray]:
+        kinds = frame.dtypes.to_numpy()
+        sets = (np.flatnonzero(kinds == np.dtype(kind)) for kind in (np.float64, np.int64))
+        blocks = ((at, np.ascontiguousarray(frame.iloc[:, at].to_numpy().T)) for at in sets)
+        return {j: a for at, block in blocks for j, a in zip(at.tolist(), block, strict=True)}
+
     def fetch(position: int) -> pa.Array:
+        if next(fetched) > MANY_COLUMNS and len(names) > len(frame) and position in plain():
+            return pa.array(plain()[position])
         if position < len(names):
             return _pandas_column(frame.iloc[:, position])
         return _pandas_column(frame.index.get_level_values(levels[position - len(names)]))

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -14,8 +15,9 @@ from matplotlib.figure import Figure
 from numpyro.infer.autoguide import AutoBNAFNormal
 
 import bayesjax as bj
+from bayesjax.report.accuracy import Reference, Scores
 from bayesjax.report.plots import style
-from bayesjax.report.routes import quietly
+from bayesjax.report.routes import as_route, quietly
 from benchmarks.honesty import WRONG_MEAN, WRONG_SD
 
 SEEDS, BUDGET_SEEDS = 64, 8
@@ -44,14 +46,18 @@ def _is_wrong(runs: pd.DataFrame) -> pd.Series:
     )
 
 
-def targets(names: tuple[str, ...] = (), seeds: int = SEEDS) -> Iterator[dict[str, Any]]:
-    for target in names or bj.gallery:
-        runs = bj.compare_on(target, methods=ROUTES, seeds=seeds).runs()
-        runs = runs.assign(ok=runs.status == "ok", wrong=_is_wrong(runs))
-        for route, own in runs.groupby("method", sort=False):
-            counts = {"runs": len(own), "ok": own.ok.sum(), "wrong": (own.ok & own.wrong).sum()}
-            row = {"target": target, "route": route} | {n: int(c) for n, c in counts.items()}
-            yield row | own[["seconds", "wasserstein", "energy"]].median().to_dict()
+def targets(seeds: int = SEEDS) -> Iterator[dict[str, Any]]:
+    """Each seed is a problem of one batch."""
+    for name, target in bj.gallery.items():
+        truth, copies = Reference(target.truth(), True, 0), {"copy": np.zeros(seeds)}
+        call = partial(bj.fit_model, lambda copy, model=target.model: model(), copies)
+        for route in ROUTES:
+            post = quietly(partial(call, as_route(route)))
+            scores = Scores.joined([truth.score(post[[i]]) for i in range(seeds)])
+            wrong = post.ok & _is_wrong(pd.DataFrame(scores.by_run()))
+            counts = {"runs": seeds, "ok": int(post.ok.sum()), "wrong": int(wrong.sum())}
+            yield {"target": name, "route": route} | counts | scores.medians()
+        jax.clear_caches()  # each program takes memory maps, of which a process has only so many
 
 
 def draw_banana(path: Path) -> None:

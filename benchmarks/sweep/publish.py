@@ -35,12 +35,31 @@ def publish(results: dict[str, Any], root: Path) -> None:
     rewrite(root / PAGE, parts)
 
 
-def rewrite(page: Path, parts: list[str]) -> None:
-    block = re.compile(r"(<!-- sweep -->\n).*?(<!-- /sweep -->)", re.DOTALL)
+def publish_gallery(results: dict[str, Any], root: Path) -> None:
+    rows, spreads = (pd.DataFrame(results[name]) for name in ("targets", "spreads"))
+
+    def cell(row: Any) -> str:
+        return f"{row.energy:.2f}, {row.ok}" + f" (**{row.wrong}**)" * bool(row.wrong)
+
+    def across(rows: pd.DataFrame, by: str, column: str, cell: Any) -> str:
+        return _table(
+            {"Route": name} | {str(getattr(row, column)): cell(row) for row in own.itertuples()}
+            for name, own in rows.groupby(by, sort=False)
+        )
+
+    total = f"Of {rows.ok.sum():,} `ok` answers in {rows.runs.sum():,} runs, {rows.wrong.sum()} are wrong."
+    rewrite(root / PAGE, [across(rows, "route", "target", cell), total], "gallery")
+    spreads["kernel"] = [f'`SVGD(kernel="{name}")`' for name in spreads.kernel]
+    variances = across(spreads, "kernel", "size", lambda row: f"{row.variance:.2f}")
+    rewrite(root / PAGE, [variances], "spreads")
+
+
+def rewrite(page: Path, parts: list[str], mark: str = "sweep") -> None:
+    block = re.compile(rf"(<!-- {mark} -->\n).*?(<!-- /{mark} -->)", re.DOTALL)
     body = "\n" + "\n\n".join(parts) + "\n\n"
     text, count = block.subn(lambda m: m[1] + body + m[2], page.read_text(encoding="utf-8"))
     if count != 1:
-        raise ValueError(f"{page} must have one pair of <!-- sweep --> and <!-- /sweep --> lines")
+        raise ValueError(f"{page} must have one pair of <!-- {mark} --> and <!-- /{mark} -->")
     page.write_text(text, encoding="utf-8")
 
 
