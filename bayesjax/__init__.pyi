@@ -35,6 +35,8 @@ from .report.gallery import gallery as gallery
 from .report.plots.calibration import plot_calibration as plot_calibration
 from .report.plots.data import plot_check as plot_check
 from .report.plots.data import plot_line as plot_line
+from .report.plots.decisions import plot_over_time as plot_over_time
+from .report.plots.decisions import plot_rank as plot_rank
 from .report.plots.groups import plot_effects as plot_effects
 from .report.plots.groups import plot_forest as plot_forest
 from .report.plots.groups import plot_shrinkage as plot_shrinkage

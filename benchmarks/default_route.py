@@ -111,13 +111,31 @@ def shapes(options: Options) -> list[Row]:
     return rows
 
 
+def gene_counts(options: Options) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A column for each gene; and each sample's sex, time and log library `size`."""
+    counts, samples = (
+        pd.read_csv(options.reference / "real" / f"rnaseq_{name}.csv", index_col=0)
+        for name in ("counts", "samples")
+    )
+    counts = counts[: options.count(len(counts))]
+    return counts.T, samples[["sex", "time"]].assign(
+        size=np.log(counts.sum() / counts.sum().mean())
+    )
+
+
+def pydeseq2(options: Options, genes: int) -> dict[str, np.ndarray]:
+    with tempfile.TemporaryDirectory() as name:
+        script, out = Path(__file__).with_name("deseq_peer.py"), Path(name, "out.npz")
+        given = script, options.reference / "real", str(genes), out
+        subprocess.run([str(options.deseq_python), "-P", *given], check=True)
+        with np.load(out) as peer:
+            return dict(peer)
+
+
 def rnaseq(options: Options) -> list[Row]:
     """From the counts in memory to the summary of every gene."""
-    folder = options.reference / "real"
-    genes = options.count(len(counts := pd.read_csv(folder / "rnaseq_counts.csv", index_col=0)))
-    counts, samples = counts[:genes], pd.read_csv(folder / "rnaseq_samples.csv", index_col=0)
-    design = samples[["sex", "time"]].assign(size=np.log(counts.sum() / counts.sum().mean()))
-    table = pd.concat([design, counts.T], axis=1)
+    counts, design = gene_counts(options)
+    table, counts = pd.concat([design, counts], axis=1), counts.T
 
     def call() -> pd.DataFrame:
         with warnings.catch_warnings(action="ignore"):
@@ -137,14 +155,8 @@ def rnaseq(options: Options) -> list[Row]:
     ours["unranked"] = int(np.sum(~np.isfinite(male.z_positive[ok])))
     if not options.deseq_python:
         return [ours, {"name": "pydeseq2", "skipped": "give --deseq-python"}]
-    with tempfile.TemporaryDirectory() as name:
-        script, out = Path(__file__).with_name("deseq_peer.py"), Path(name, "out.npz")
-        subprocess.run([options.deseq_python, "-P", script, folder, str(genes), out], check=True)
-        with np.load(out) as peer:
-            gap, seconds = (
-                (abs(peer["coef"] - male["mean"]) / male.sd)[expressed],
-                float(peer["seconds"]),
-            )
+    peer = pydeseq2(options, len(counts))
+    gap, seconds = (abs(peer["coef"] - male["mean"]) / male.sd)[expressed], float(peer["seconds"])
     row = {"name": "pydeseq2", "median_gap_in_sds": float(gap.median()), "seconds": seconds}
     return [ours, row | {"speedup": seconds / ours["seconds"]}]
 

@@ -12,15 +12,15 @@ from pydeseq2.ds import DeseqStats
 
 
 def analyse(counts: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
-    """Dispersions, coefficients and one Wald test. Refitting outliers, which we lack, is off."""
+    """Dispersions, coefficients and one ranked list. Refitting outliers, which we lack, is off."""
     options = {"inference": DefaultInference(n_cpus=len(os.sched_getaffinity(0))), "quiet": True}
     data = DeseqDataSet(
         counts=counts, metadata=samples, design="~ sex + time", refit_cooks=False, **options
     )
     data.deseq2()
     test = DeseqStats(data, ["sex", "Male", "Female"], **options)
-    test.run_wald_test()
-    return pd.DataFrame({"coef": data.varm["LFC"]["sex[T.Male]"], "se": test.SE})
+    test.summary()
+    return test.results_df[["stat", "padj"]].assign(coef=data.varm["LFC"]["sex[T.Male]"])
 
 
 if __name__ == "__main__":
@@ -30,4 +30,4 @@ if __name__ == "__main__":
     analyse(counts.iloc[:, :300], samples)  # starts its workers
     start = time.perf_counter()
     found = analyse(counts, samples)
-    np.savez(target, seconds=time.perf_counter() - start, coef=found.coef, se=found.se)
+    np.savez(target, seconds=time.perf_counter() - start, **found.to_dict("series"))

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from bayesjax.cli import options as o
-from bayesjax.cli.compare import compare
-from bayesjax.cli.fitting import effects, fit, predict, update
+from bayesjax.cli.compare import compare, compare_models
+from bayesjax.cli.fitting import fit, update
 from bayesjax.cli.terminal import reporting_problems
+from bayesjax.cli.using import effects, predict, rank, score
 
 app = typer.Typer(
     add_completion=False,
@@ -35,9 +36,10 @@ def root(
     """Bayesian regression for every group of a table."""
 
 
-for command in (fit, predict, update, compare):
+for command in (fit, predict, score, update, compare, compare_models):
     app.command()(o.with_reading_options(command))
 app.command()(effects)
+app.command()(rank)
 
 
 @app.command()

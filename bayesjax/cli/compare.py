@@ -1,4 +1,4 @@
-"""The `compare` command."""
+"""The commands that compare routes, and formulas."""
 
 from typing import Annotated, Any
 
@@ -78,3 +78,47 @@ def compare(
         say("\n".join(result.remarks()))
         if report is not None:
             writing.write_page(comparison_page(result), report)
+
+
+Formulas = Annotated[
+    list[str],
+    typer.Option("--formula", "-f", metavar="TEXT", help="A candidate. Give two or more."),
+]
+Priors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--prior", metavar="NAME", help="As for fit, or default: once, or for each formula."
+    ),
+]
+ByGroup = Annotated[bool, typer.Option("--groups", help="Write a row for each group and formula.")]
+
+
+def compare_models(
+    data: o.Data,
+    formulas: Formulas,
+    by: o.By = None,
+    family: o.Family = "gaussian",
+    priors: Priors = None,
+    groups: ByGroup = False,
+    weights: o.Weights = None,
+    offset: o.Offset = None,
+    trials: o.Trials = None,
+    seed: o.Seed = None,
+    out: o.Out = None,
+    raw_text: o.RawText = False,
+    **reading: Any,
+) -> None:
+    """Fit several formulas to the same rows, and say which predicts left-out rows best."""
+    with reporting_problems():
+        from bayesjax.cli import settings, writing
+        from bayesjax.tables import evidence
+
+        writing.check_out(out, data)
+        given = [
+            settings.prior(None if each == "default" else each) for each in priors or ["default"]
+        ]
+        model = {"prior": given[0] if len(given) == 1 else given, "family": settings.family(family)}
+        roles = {"weights": weights, "offset": offset, "trials": trials}
+        found = evidence.compare_models(formulas, data, by, key=seed, **model, **roles, **reading)
+        writing.write(found.summary_table() if groups else found.overall_table(), out, raw_text)
+        say(found.verdict)

@@ -1,4 +1,4 @@
-"""The commands that make, use and extend a fit."""
+"""The commands that make and extend a fit."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,6 +20,9 @@ def fit(
     method: o.Method = None,
     guide: o.Guide = None,
     sigma: o.Sigma = None,
+    time: o.Time = None,
+    window: o.Window = None,
+    half_life: o.HalfLife = None,
     weights: o.Weights = None,
     offset: o.Offset = None,
     trials: o.Trials = None,
@@ -44,7 +47,7 @@ def fit(
         from bayesjax.cli import settings, writing
         from bayesjax.tables.fit import fit_table
 
-        _check_level(level)
+        check_level(level)
         writing.check_out(out, data)
         writing.check_save(save, data)
         writing.check_report(report, data)
@@ -57,6 +60,9 @@ def fit(
             prior=settings.prior(prior),
             method=settings.method(method, guide),
             sigma=sigma,
+            time=time,
+            window=window,
+            half_life=half_life,
             weights=weights,
             offset=offset,
             trials=trials,
@@ -76,59 +82,14 @@ def fit(
             # The plots of data read it again, which a pipe does not allow.
             again = Path(data).expanduser().is_file() and result.rows.read <= MAX_ROWS
             writing.write_page(fit_page(result, data if again else None, level, reading), report)
-    _finish(result, strict)
-
-
-def predict(
-    saved: o.Saved,
-    data: o.Data,
-    level: o.Level = 0.95,
-    out: o.Out = None,
-    raw_text: o.RawText = False,
-    strict: o.Strict = False,
-    **reading: Any,
-) -> None:
-    """Predict a new response for each row of DATA, in order, from a saved fit."""
-    with reporting_problems():
-        import pyarrow.compute as pc
-
-        from bayesjax.cli import writing
-        from bayesjax.reading.options import read_options
-
-        _check_level(level)
-        writing.check_out(out, data, saved)
-        table = _load(saved).predictions(data, level, read_options(reading))[0]
-        writing.write(table, out, raw_text)
-    tally = {each["values"]: each["counts"] for each in table["status"].value_counts().to_pylist()}
-    statuses = ", ".join(f"{count:,} {status}" for status, count in tally.items())
-    say(f"Predicted {counted(len(table), 'row')}: {statuses or 'none'}.")
-    if pc.all(pc.is_nan(table["mean"])).as_py() or (strict and set(tally) - {"ok"}):
-        raise typer.Exit(1)
-
-
-def effects(
-    saved: o.Saved,
-    factor: o.Factor = None,
-    level: o.Level = 0.95,
-    out: o.Out = None,
-    raw_text: o.RawText = False,
-    strict: o.Strict = False,
-) -> None:
-    """Write each level's varying effects, from a saved fit of a formula such as y ~ x + (1 | g)."""
-    with reporting_problems():
-        from bayesjax.cli import writing
-
-        _check_level(level)
-        writing.check_out(out, saved)
-        result = _load(saved)
-        writing.write(result.effects_table(factor, level), out, raw_text)
-    _finish(result, strict, "Found the effects of")
+    finish(result, strict)
 
 
 def update(
     saved: o.Saved,
     data: o.Data,
     save: o.SaveAs = None,
+    discount: o.Discount = 1.0,
     level: o.Level = 0.95,
     out: o.Out = None,
     raw_text: o.RawText = False,
@@ -145,15 +106,15 @@ def update(
     with reporting_problems():
         from bayesjax.cli import writing
 
-        _check_level(level)
+        check_level(level)
         writing.check_out(out, data, saved)
         writing.check_save(save, data)
         writing.check_apart(out, save)
         _require_saved(saved)
         target = Path(save or saved).expanduser()
         with _locked(target):
-            old = _load(saved)
-            new = old.update(data, scheduler=scheduler, force=force, **reading)
+            old = load_fit(saved)
+            new = old.update(data, discount=discount, scheduler=scheduler, force=force, **reading)
             if target.exists() and target.samefile(Path(saved).expanduser()):
                 _refuse_to_spoil(old, new)
             # Last, so that a run which fails leaves the fit as it was.
@@ -166,10 +127,10 @@ def update(
     added = new.rows.read - new.rows.left_out - (old.rows.read - old.rows.left_out)
     groups = counted(len(new) - len(old), "group")
     say(f"Added {counted(added, 'row')} and {groups}; saved {target}.")
-    _finish(new, strict)
+    finish(new, strict)
 
 
-def _check_level(level: float) -> None:
+def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, such as 0.95, not {level:g}.")
 
@@ -185,7 +146,7 @@ def _require_saved(path: str) -> None:
         raise ValueError(f"There is no saved fit {path}. Make one with `bayesjax fit --save`.")
 
 
-def _load(path: str) -> Any:
+def load_fit(path: str) -> Any:
     from bayesjax.loading import load
     from bayesjax.tables.result import TableFit
 
@@ -209,7 +170,7 @@ def _refuse_to_spoil(old: Any, new: Any) -> None:
         )
 
 
-def _finish(result: Any, strict: bool, done: str = "Fitted") -> None:
+def finish(result: Any, strict: bool, done: str = "Fitted") -> None:
     post = result.posterior
     rows = counted(result.rows.read - result.rows.left_out, "row")
     say(f"{done} {counted(len(result), 'group')} from {rows}: {post.ok.sum():,} ok.")

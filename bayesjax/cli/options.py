@@ -52,6 +52,17 @@ Sigma = Annotated[Text, _option("TEXT", "A formula for the log of sigma, such as
 Weights = Annotated[Text, _option("COLUMN", "Each row's weight.")]
 Offset = Annotated[Text, _option("COLUMN", "Added to the linear predictor.")]
 Trials = Annotated[Text, _option("COLUMN", "Each row's number of trials, for binomial.")]
+Time = Annotated[Text, _option("COLUMN", "Numbers or dates, for a posterior at each time.")]
+Window = Annotated[
+    Text, _option("SPAN", "Use the rows within this of each time: 26, or '30 days'.")
+]
+HalfLife = Annotated[
+    Text, _option("SPAN", "Use all earlier rows, halving their weight at this age.")
+]
+Discount = Annotated[float, _option("NUMBER", "The power, from 0 to 1, of the earlier rows.")]
+Keep = Annotated[list[str] | None, _option("COLUMN", "Carry it into the output. May repeat.")]
+Scale = Annotated[str, _option("model|response", "response undoes log, log1p or sqrt on the left.")]
+Term = Annotated[str, typer.Argument(metavar="TERM", help="A term, or a contrast such as 'a - b'.")]
 Seed = Annotated[int | None, _option("INTEGER", "For the random methods; 0 by default.")]
 Level = Annotated[float, _option("NUMBER", "The probability in each interval; 0.95 by default.")]
 Out = Annotated[
@@ -62,6 +73,7 @@ DemoReport = Annotated[str, _option("FILE", "The page to write; bayesjax-demo.ht
 RawText = Annotated[
     bool, typer.Option("--raw-text", help="In CSV, put no ' before text that starts with = + - @.")
 ]
+EachRow = Annotated[bool, typer.Option("--rows", help="Write each row's score, not each group's.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 unless every group is ok.")]
 Force = Annotated[
     bool, typer.Option("--force", help="Count a file even if the fit already has its contents.")

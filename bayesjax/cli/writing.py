@@ -4,7 +4,8 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -86,46 +87,63 @@ def write_page(page: str, path: str) -> None:
     say(f"Wrote {path}; open it in a browser.")
 
 
-def write(table: pa.Table, out: str | None, raw_text: bool) -> None:
+def write(tables: pa.Table | Iterator[pa.Table], out: str | None, raw_text: bool) -> None:
+    """One table, or several with the same columns, which are held one at a time."""
+    tables = iter([tables]) if isinstance(tables, pa.Table) else tables
+    first = next(tables)
+    tables = chain([first], tables)
     if out is not None and out != "-":
         file = Path(out).expanduser()
         with replacing(file) as draft:
             if file.suffix.lower() == ".parquet":
                 from pyarrow import parquet
 
-                parquet.write_table(table, draft)
+                with parquet.ParquetWriter(draft, first.schema) as writer:
+                    for table in tables:
+                        writer.write_table(table.cast(first.schema))
             else:
-                _write_csv(table, draft, raw_text, _SEPARATORS[file.suffix.lower()])
+                with draft.open("wb") as sink:
+                    _write_csv(tables, sink, raw_text, _SEPARATORS[file.suffix.lower()])
     elif not sys.stdout.isatty():
-        _write_csv(table, sys.stdout.buffer, raw_text)
+        _write_csv(tables, sys.stdout.buffer, raw_text)
         sys.stdout.buffer.flush()
     elif out == "-":
         text = io.BytesIO()
-        _write_csv(table, text, raw_text)
+        _write_csv(tables, text, raw_text)
         show(text.getvalue().decode().rstrip("\n"))
     else:
-        show_table(table.slice(0, _SHOWN_ROWS).to_pylist())
-        if table.num_rows > _SHOWN_ROWS:
-            rest = counted(table.num_rows - _SHOWN_ROWS, "more row")
-            show(f"... and {rest}. Write them all with --out FILE.")
+        rest = sum(map(len, tables)) - len(shown := first.slice(0, _SHOWN_ROWS))
+        show_table(shown.to_pylist())
+        if rest:
+            show(f"... and {counted(rest, 'more row')}. Write them all with --out FILE.")
 
 
-def _write_csv(table: pa.Table, sink: Any, raw_text: bool, separator: str = ",") -> None:
+def _write_csv(tables: Iterator[pa.Table], sink: Any, raw_text: bool, separator: str = ",") -> None:
+    changed = 0
+    for number, table in enumerate(tables):
+        options = pyarrow.csv.WriteOptions(include_header=not number, delimiter=separator)
+        table, count = _as_cells(table, raw_text)
+        pyarrow.csv.write_csv(table, sink, options)
+        changed += count
+    if changed:
+        say(
+            f"Put ' before {counted(changed, 'cell')} that a spreadsheet would run as a formula. "
+            "For the exact text, pass --raw-text or write Parquet."
+        )
+
+
+def _as_cells(table: pa.Table, raw_text: bool) -> tuple[pa.Table, int]:
     columns, changed = [], 0
     for column in [pa.array(table.column_names), *table.columns]:
+        if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
+            column = column.cast(getattr(column.type, "value_type", pa.large_string()))
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         elif is_text(column.type) and not raw_text:
             column, count = _defused(column)
             changed += count
         columns.append(column)
-    if changed:
-        say(
-            f"Put ' before {counted(changed, 'cell')} that a spreadsheet would run as a formula. "
-            "For the exact text, pass --raw-text or write Parquet."
-        )
-    table = pa.table(columns[1:], names=columns[0].to_pylist())
-    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(delimiter=separator))
+    return pa.table(columns[1:], names=columns[0].to_pylist()), changed
 
 
 def _defused(text: pa.Array) -> tuple[pa.Array, int]:

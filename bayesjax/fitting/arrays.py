@@ -11,9 +11,11 @@ from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.fitting.choices import bound, check_key, check_memory, choose
 from bayesjax.fitting.running import run
-from bayesjax.numerics.arrays import has_jax, is_traced, working_dtype
+from bayesjax.fitting.timing import check_room, check_timing, checked_span
+from bayesjax.numerics.arrays import as_numbers, has_jax, is_traced, working_dtype
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.batch import reduce_rows
+from bayesjax.reduce.rolling import along_time
 from bayesjax.reduce.rows import check_rows
 from bayesjax.reduce.varying import varying_rows
 from bayesjax.results.posterior import Posterior
@@ -35,6 +37,9 @@ def fit(
     dtype: Any = None,
     *,
     varying: Any = None,
+    time: Any = None,
+    window: Any = None,
+    half_life: Any = None,
     checkpoint: PathLike | None = None,
 ) -> Posterior:
     """The posterior of every regression in a batch: E[y] = link^-1(X beta + offset).
@@ -44,6 +49,10 @@ def fit(
     is left out. NumPy input gives NumPy output in float64; JAX input gives JAX output in its own
     precision, and can be traced. `varying` is a list of `Varying`, for a multilevel model.
     `checkpoint` is a folder from which a stopped run can go on.
+
+    With `time`, `(..., n)`, a `window` or a `half_life`, the batch gains a last axis over the rows.
+    Each has the posterior from the rows in (t - window, t], or from all up to its time t,
+    discounted by age under a half-life. `time` is 0, 1, 2 and so on by default.
 
     A mistake in the call raises. Trouble in one problem's data sets its `status`, and outside
     `jit` gives one `StatusWarning` for the batch.
@@ -61,20 +70,43 @@ def fit(
     family = family if family.is_settled else family.settled(rows.used_y(), None)
     prior, prior_batch = bound(prior, rows, rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
-    inputs = (rows, prior.inputs())
+    timing = _timing(family, prior, rows.X.shape[-2], time, window, half_life)
+    inputs = (rows, prior.inputs(), timing)
     dtype = working_dtype(dtype, inputs)
     check_key(method, key, inputs)
-    seed = seeds(key, batch) if not method.is_exact else None
-    if has_jax(inputs) or is_traced(seed):
+    if has_jax(inputs) or (is_traced(key) and not method.is_exact):
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
         rows, prior = jax.tree.map(lambda a: jnp.asarray(a, dtype), (rows, prior))
     else:
         prior = jax.tree.map(np.asarray, prior)
+    if timing is not None:
+        check_room(math.prod(batch) * rows.X.shape[-2], rows.k)
+        data, own = along_time(rows, own, *timing, dtype)
+        batch = broadcast_batches({"the data and their times": own[:-1], "the prior": prior_batch})
+        prior = lift(prior, prior_batch, batch)
+        prior = jax.tree.map(
+            lambda a: a.reshape(*a.shape[: len(batch)], 1, *a.shape[len(batch) :]), prior
+        )
+        batch = prior_batch = (*batch, own[-1])
     check_memory(method, family, prior, math.prod(batch), rows.k, dtype)
-    data = reduce_rows(rows, own, dtype) if family.reduces and not prior.is_multilevel else rows
+    if timing is None:
+        data = reduce_rows(rows, own, dtype) if family.reduces and not prior.is_multilevel else rows
+    seed = seeds(key, batch) if not method.is_exact else None
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
     with checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)):
-        given = lift(rows, own, batch)
+        given = lift(rows, own, batch) if timing is None else None
         post = run(method, Problems(data, prior, family, rows.uses, seed, batch, dtype, rows=given))
     warn_flagged(post.status)
     return post
+
+
+def _timing(family: Any, prior: Any, n: int, time: Any, window: Any, half_life: Any) -> Any:
+    if time is None and window is None and half_life is None:
+        return None
+    check_timing(family, prior, window, half_life)
+    time = np.arange(n) if time is None else as_numbers(time, "time")
+    if time.shape[-1:] != (n,) or not n:
+        raise ValueError(
+            f"time must have shape (..., {n}), with at least one row, not {time.shape}"
+        )
+    return time * 1.0, checked_span(window, "window"), checked_span(half_life, "half_life")

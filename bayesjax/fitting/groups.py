@@ -1,5 +1,6 @@
 """Fitting, updating and predicting for flat rows that belong to groups of any size."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import starmap
@@ -11,7 +12,7 @@ import numpy as np
 from bayesjax.engine.axes import flat_take, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report
-from bayesjax.engine.ragged import Membership, Piece
+from bayesjax.engine.ragged import LENGTHS, Membership, Piece
 from bayesjax.fitting.choices import bound, check_memory, choose
 from bayesjax.fitting.running import run, run_pieces
 from bayesjax.fitting.stores import GroupedFactors, GroupedRows, RowStore, by_levels
@@ -20,8 +21,7 @@ from bayesjax.numerics.blocks import unconstrained
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, worst
 from bayesjax.reduce.factor import Factor
-from bayesjax.reduce.rows import Rows
-from bayesjax.results.marginals import tail_probability
+from bayesjax.reduce.rows import OPTIONAL, Rows
 from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
 from bayesjax.routes.exact import Exact, stated_prior
@@ -29,8 +29,8 @@ from bayesjax.routes.laplace import Laplace
 from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.checkpoint import checkpointing
 
-PREDICTED = ("mean", "lower", "upper", "aleatoric_sd", "epistemic_sd")
 LIKE_GROUPS, LIKE_DRAWS = 1000, 16
+MANY_SINGLES = 20_000
 
 
 def fit_groups(
@@ -79,7 +79,7 @@ def fit_groups(
         return run_pieces(method, starmap(problems, pieces), count)
 
 
-def update_groups(post: Posterior, new: Factor) -> Posterior:
+def update_groups(post: Posterior, new: Factor, discount: float) -> Posterior:
     """Add each group's new rows. Groups past the posterior's last start from the prior."""
     num_groups = len(new.n)
     known = np.arange(num_groups) < len(post)
@@ -90,42 +90,66 @@ def update_groups(post: Posterior, new: Factor) -> Posterior:
         post = flat_take(post, post.shape, np.where(known, np.arange(num_groups), 0))
         n, valid = np.where(known, post.n, 0), post.data.valid | ~known
         post = replace(post, data=replace(post.data, n=n, valid=valid))
-    return post.method.absorb(post, new, known.astype(float), post.uses)
+    return post.method.absorb(post, new, known * discount, post.uses)
+
+
+def widened(factor: Factor, places: np.ndarray, k: int, discount: float) -> Factor:
+    """With its columns at these rising `places` among k, and zeros in the others."""
+    count, rows, root = len(factor.n), np.append(places, k), discount**0.5
+    x, y, constant = (np.zeros((count, *s), factor.y.dtype) for s in ((k + 1, k), (k + 1,), (k,)))
+    x[:, rows[:, None], places], y[:, rows], constant[:, places] = (
+        root * factor.x,
+        root * factor.y,
+        factor.constant,
+    )
+    tallies = discount * factor.count, discount * factor.log_weight
+    return Factor(x, y, constant, factor.n, *tallies, factor.valid)
+
+
+def forecast(level: float, pred: Any, _: Rows) -> dict[str, Any]:
+    found = dict(zip(("mean", "lower", "upper"), (pred.mean, *pred.interval(level)), strict=True))
+    sds = np.sqrt(pred.aleatoric_var), np.sqrt(pred.epistemic_var)
+    return found | dict(zip(("aleatoric_sd", "epistemic_sd"), sds, strict=True))
 
 
 def predict_groups(
-    post: Any,
-    X: np.ndarray,
-    codes: np.ndarray,
-    level: float,
-    *,
-    weights: np.ndarray | None = None,
-    offset: np.ndarray | None = None,
-    trials: np.ndarray | None = None,
-    varying: Any = None,
+    post: Any, rows: Rows, codes: np.ndarray, read: Callable[[Any, Rows], dict[str, Any]]
 ) -> dict[str, np.ndarray]:
-    """Predict each row from its group's posterior; the code -1 is a group that was never seen."""
-    tail_probability(level)
-    rows = post.check_new_rows(X, None, "X", weights, offset, trials, varying)[0]
-    result = {name: np.full(len(codes), np.nan) for name in PREDICTED}
-    result["status"] = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32)
-    done = 0
+    """What `read` takes from each row's prediction, and its `status`. Any other name gives NaN.
+
+    Each is by its group's posterior; the code -1 is a group that was never seen.
+    """
+    rows = post.check_new_rows(rows.X, rows.y, "X", *(getattr(rows, n) for n in OPTIONAL))[0]
+    result: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(codes), np.nan))
+    result["status"], done = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32), 0
     for piece, pred in predicted_pieces(post, rows, codes):
-        sds = np.sqrt(pred.aleatoric_var), np.sqrt(pred.epistemic_var)
-        columns = (pred.mean, *pred.interval(level), *sds, pred.row_status)
-        where = piece.rows[piece.real]
-        for into, values in zip(result.values(), columns, strict=True):
-            into[where] = values[piece.real]
+        own = replace(rows, X=None, varying=None)
+        columns, where = read(pred, jax.tree.map(piece.gather, own)), piece.rows[piece.real]
+        for name, values in (columns | {"status": pred.row_status}).items():
+            result[name][where] = values[piece.real]
         report("Predicting", done := done + len(where), len(codes))
     return result
 
 
 def predicted_pieces(post: Any, rows: Rows, codes: np.ndarray) -> Iterator[tuple[Piece, Any]]:
     for source, members in _sources(post, codes):
-        for piece in Membership(members, len(source)).pieces(skip_empty=True):
+        groups = Membership(members, len(source))
+        # One more shape is worth compiling if it saves padding many single rows.
+        lengths = np.append(1, LENGTHS) if np.sum(groups.sizes == 1) > MANY_SINGLES else LENGTHS
+        for piece in groups.pieces(True, lengths):
             new = jax.tree.map(piece.gather, rows)
             part = flat_take(source, source.shape, piece.groups)
             yield piece, part.predict(new.X, **new.extras)
+
+
+def loo_rows(post: Any, data: GroupedRows) -> np.ndarray:
+    """`(2, rows)`: each row's log density given the others of its group, and its Pareto k-hat."""
+    found = np.full((2, len(data.groups.codes)), np.nan)
+    for piece in data.groups.pieces():
+        rows = jax.tree.map(piece.gather, data.rows)
+        loo = flat_take(post, post.shape, piece.groups).loo(rows.X, rows.y, **rows.extras)
+        found[:, piece.rows[piece.real]] = loo.pointwise[piece.real], loo.pareto_k[piece.real]
+    return found
 
 
 def loo_groups(post: Any, data: GroupedRows) -> dict[str, np.ndarray]:

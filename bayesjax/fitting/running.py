@@ -44,4 +44,4 @@ def run_pieces(method: Route, pieces: Iterator[tuple[np.ndarray, Problems]], tot
     if levels:
         in_order = len(levels) == 1 and np.array_equal(levels[0][0], np.arange(total))
         post = with_levels(post, levels[0][1] if in_order else Binned.of(total, levels))
-    return post if population is None else with_population(post, population)
+    return with_population(post, population)

@@ -15,6 +15,13 @@ from bayesjax.reading.keys import of_one_type
 from bayesjax.reading.labels import Labels, as_text
 
 
+class UnseenLevels(InputError):
+    """Its `args` are the message, the factor and all its values that the fit never saw."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 def is_category(factor: Node, columns: Columns) -> bool:
     if factor.kind != "name":
         return factor.value == "C"
@@ -98,9 +105,11 @@ def level_codes(
     if unseen.any():
         row = int(unseen.argmax())
         value = text[int(labels.codes[row])].as_py()
-        raise InputError(
+        raise UnseenLevels(
             f"Column {quoted(subject(factor))}, {row_name(row)}: the fit never saw "
             f"{quoted(value)}.{suggestion(value, levels)} It knows {listed(levels)}. Remove such "
-            f"rows, or {remedy}."
+            f"rows, or {remedy}.",
+            str(factor),
+            text.take(np.unique(labels.codes[unseen])).to_pylist(),
         )
     return codes

@@ -10,9 +10,10 @@ from bayesjax.reading.errors import InputError, listed, quoted, suggestion
 
 
 def contrast_weights(contrast: str | Mapping[str, float], terms: Sequence[str]) -> np.ndarray:
-    """The (k,) weights of a linear combination, given as text or as a dict by term."""
+    """The k weights of a sum of terms, as text or as a dict by term, and then its constant."""
     if isinstance(contrast, Mapping):
-        return sum((w * _unit(name, terms) for name, w in contrast.items()), np.zeros(len(terms)))
+        each = (w * _unit(name, terms) for name, w in contrast.items())
+        return sum(each, np.zeros(len(terms) + 1))
     # A term's name may hold signs and brackets, so each is put in backticks before parsing.
     names = "|".join(map(re.escape, sorted(terms, key=len, reverse=True)))
     marked = re.sub(
@@ -33,12 +34,12 @@ def _unit(name: str, terms: Sequence[str]) -> np.ndarray:
             f"There is no term {quoted(name)}.{suggestion(name, terms)} "
             f"The terms are {listed(terms)}."
         )
-    return np.array([term == name for term in terms], np.float64)
+    return np.array([*(term == name for term in terms), 0], np.float64)
 
 
 def _not_linear(contrast: object) -> InputError:
     return InputError(
-        f"{quoted(contrast)} is not a sum of terms times numbers, such as 'a - 2 * b'."
+        f"{quoted(contrast)} is not a sum of terms times numbers, such as 'a - 2 * b + 1'."
     )
 
 
@@ -51,7 +52,10 @@ def _linear(node: Node, terms: Sequence[str]) -> np.ndarray:
     result = _linear(node.parts[0], terms)
     for operator, part in node.steps():
         other = _linear(part, terms)
-        if operator in ("+", "-") and result.ndim == other.ndim:
+        if operator in ("+", "-"):
+            if result.ndim != other.ndim:
+                one = np.arange(len(terms) + 1) == len(terms)
+                result, other = (a if a.ndim else a * one for a in (result, other))
             result = result + other if operator == "+" else result - other
         elif operator == "*" and result.ndim + other.ndim < 2:
             result = result * other

@@ -37,6 +37,7 @@ class Prior(Plugin, make=struct):
     learns: ClassVar[bool] = False  # whether it asks for a prior to be learnt from the batch
     is_population: ClassVar[bool] = False  # whether it was so learnt
     is_multilevel: ClassVar[bool] = False
+    pools_noise: ClassVar[bool] = False  # whether the batch taught it the noise alone
 
     def density(self, scales: Scales) -> Density:
         """For one problem."""

@@ -28,7 +28,8 @@ class Pooled(Prior):
     The coefficients come from one Normal population with a full covariance, but for a rare group
     that its own rows set apart. In the Gaussian family the noise variances come from one scaled
     inverse chi-squared. With `coef=False` only those are pooled, and the coefficients are flat. The
-    result's `prior` is a `Population`.
+    result's `prior` is a `Population`. For the negative binomial, `coef=False` draws each
+    dispersion towards a trend in the mean count, and leaves the coefficients under `Weak`.
     """
 
     is_normal = True
@@ -43,8 +44,11 @@ class Pooled(Prior):
             )
 
     def check(self, family: Any) -> None:
-        if not (self.coef or family.reduces):
-            raise ValueError("Pooled(coef=False) pools the noise, so it needs the gaussian family")
+        if not (self.coef or family.reduces or family.name == "negative_binomial"):
+            raise ValueError(
+                "Pooled(coef=False) pools the noise, so it needs the gaussian or the "
+                "negative_binomial family"
+            )
         if family.has_intercept or len(family.predictors) > 1:
             raise ValueError(f"Pooled cannot yet pool the {family.name} family; use Weak")
 

@@ -28,6 +28,19 @@ def whole_table(data: Any, wanted: Sequence[str], options: ReadOptions) -> Sourc
         return joined(list(chain.from_iterable(file_parts(files, wanted, options))))
 
 
+def each_chunk(
+    data: Any, wanted: Sequence[str], options: ReadOptions, rows: int
+) -> Iterator[Source]:
+    """A frame whole, or files at most so many `rows` at a time."""
+    if not is_path(data):
+        yield whole_table(data, wanted, options)
+        return
+    with readable_files(data) as files:
+        for chunk in chunks(chain.from_iterable(file_parts(files, wanted, options)), wanted):
+            for start in range(0, max(chunk.rows, 1), rows):
+                yield chunk.slice(slice(start, start + rows))
+
+
 def chunks(sources: Iterable[Source], wanted: Sequence[str]) -> Iterator[Source]:
     """At least one chunk; and a table that fits in one is read just as it would be in memory."""
     held: list[Source] = []

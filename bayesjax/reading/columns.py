@@ -96,6 +96,16 @@ class Columns:
         codes = parse_numbers(pa.array(self.options.missing_words), self.options.decimal or ".")
         return np.where(np.isin(values, codes), np.nan, values)  # -999 is also -999.0
 
+    def moments(self, name: str) -> pa.Array:
+        """A column of dates, to the microsecond, in its own time zone if it has one."""
+        column = self._raw(name)
+        if pa.types.is_timestamp(column.type):
+            column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+            return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        # Days in float64 hold a millisecond safely, and no more.
+        ticks = np.round(self.numbers(name) * 86_400e3).astype("datetime64[ms]")
+        return pa.array(ticks, from_pandas=True).cast(pa.timestamp("us"))
+
     @_once
     def labels(self, name: str) -> Labels:
         """The column's values as they were typed: sorted, unless it has an order of its own."""

@@ -11,7 +11,7 @@ from bayesjax.reading.errors import counted
 from bayesjax.report.case import Case
 from bayesjax.report.markup import Section, page, svg
 from bayesjax.report.named import Named, named
-from bayesjax.report.plots import groups, trace, update
+from bayesjax.report.plots import decisions, groups, trace, update
 from bayesjax.report.plots.data import any_case, draw_check, draw_line, numeric_predictors
 from bayesjax.report.plots.style import NothingToPlot, plain
 from bayesjax.report.routes import route_name
@@ -21,6 +21,7 @@ from bayesjax.tables.summary import summary_table
 
 MAX_FORESTS = 8
 MAX_LINES = 2
+MAX_RANKINGS, LEAST_RANKED = 4, 20  # terms, and the groups that make a ranking worth showing
 # The command reads a table again, whole, for the plots of data only up to this length.
 MAX_ROWS = 5_000_000
 MAX_TABLE_ROWS = 60
@@ -52,9 +53,12 @@ def fit_page(
         f"{post.ok.sum():,} ok. {model} {route_name(post.method)}."
     )
     lead += f" {whole.table.rows}" * (whole.table.rows.left_out > 0)
-    sections = [*_statuses(whole), *_forests(whole, level), *more]
-    if post.usable.any():
-        sections.append(_largest(whole, data, level, reading))
+    if not whole.is_model and whole.table.spec.timing:
+        lead = f"Fitted {counted(len(post), 'posterior')} over time: {post.ok.sum():,} ok."
+        sections = [*_statuses(whole), _over_time(whole, level), *more]
+    else:
+        sections = [*_statuses(whole), *_forests(whole, level), *_rankings(whole), *more]
+        sections += [_largest(whole, data, level, reading)] if post.usable.any() else []
     subtitle = whole.table.title + f", by {', '.join(by)}" * bool(by)
     return page("Regression report", subtitle, lead, sections)
 
@@ -94,6 +98,27 @@ def _forests(whole: Named, level: float) -> list[Section]:
         len(names) > MAX_FORESTS
     )
     return [Section("Every group", text, figures=figures)]
+
+
+def _over_time(whole: Named, level: float) -> Section:
+    draws = [
+        lambda ax, term=term: decisions.plot_over_time(whole.table, term, level=level, ax=ax)
+        for term in whole.parameters[:MAX_FORESTS]
+    ]
+    figures, reasons = _figures(draws, 3.4)
+    return Section("The longest series", reasons, figures=figures)
+
+
+def _rankings(whole: Named) -> list[Section]:
+    slopes = [] if whole.is_model else [term for term in whole.terms if term != "Intercept"]
+    if whole.post.ok.sum() < LEAST_RANKED or not slopes:
+        return []
+    draws = [
+        lambda ax, term=term: decisions.plot_rank(whole.table, term, ax=ax)
+        for term in slopes[:MAX_RANKINGS]
+    ]
+    text = "The higher a group is, the surer its sign. About 1 in 20 of those in blue is wrong."
+    return [Section("Which effects are real", [text], figures=_figures(draws, 4)[0])]
 
 
 def _of_data(whole: Named, data: Any, level: float, reading: dict[str, Any]) -> tuple[list, list]:

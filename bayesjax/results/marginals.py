@@ -21,7 +21,7 @@ from bayesjax.numerics.arrays import (
     is_traced,
     namespace,
 )
-from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.pytree import static, struct
 from bayesjax.storage.schema import saved_as
 
 
@@ -126,26 +126,51 @@ class Joint(Delegating):
 
 @struct
 class Single(Marginal):
-    """The only element along the last axis of `vector`."""
+    """One element of a vector's marginals."""
 
     vector: Marginal
+    index: int = static(default=0)
 
     @property
     def mean(self) -> Array:
-        return self.vector.mean[..., 0]
+        return self.vector.mean[..., self.index]
 
     @property
     def sd(self) -> Array:
-        return self.vector.sd[..., 0]
+        return self.vector.sd[..., self.index]
 
     def _quantile(self, q: Any) -> Array:
-        return self.vector._quantile(q)[..., 0]
+        return self.vector._quantile(q)[..., self.index]
 
     def _tail(self, x: Array, upper: bool) -> Array:
-        return self.vector._tail(x[..., None], upper)[..., 0]
+        return self.vector._tail(x[..., None], upper)[..., self.index]
 
     def score(self, x: Any) -> Array:
-        return self.vector.score(as_numbers(x, "x")[..., None])[..., 0]
+        return self.vector.score(as_numbers(x, "x")[..., None])[..., self.index]
+
+
+class Shifted(Marginal):
+    """Of a value plus a constant."""
+
+    def __init__(self, marginal: Marginal, constant: Array) -> None:
+        self.marginal, self.constant = marginal, constant
+
+    @property
+    def mean(self) -> Array:
+        return self.marginal.mean + self.constant
+
+    @property
+    def sd(self) -> Array:
+        return self.marginal.sd
+
+    def _quantile(self, q: Any) -> Array:
+        return self.marginal._quantile(q) + self.constant
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        return self.marginal._tail(x - self.constant, upper)
+
+    def score(self, x: Any) -> Array:
+        return self.marginal.score(x - self.constant)
 
 
 @struct

@@ -15,8 +15,12 @@ _BY_SETTINGS = {
 }
 # The new kind, the fields that were renamed, and those that are new.
 _CHANGES: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
-    "TableFit": ("table_fit", {"layout": "spec", "keys": "groups"}, {"digests": frozenset()}),
-    "Layout": ("table_spec", {}, {"levels": {}}),
+    "TableFit": (
+        "table_fit",
+        {"layout": "spec", "keys": "groups"},
+        {"digests": frozenset(), "prior": None},
+    ),
+    "Layout": ("table_spec", {}, {"levels": {}, "timing": None}),
     "Design": ("design", {}, {"paired": False, "out_of": None, "sigma": None, "ranks": None}),
     "Groups": ("group_keys", {}, {}),
     "LeastSquares": ("least_squares", {"marginal": "coef"}, {}),

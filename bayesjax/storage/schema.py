@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 VERSION = 2
 SCHEMA = {
-    "table_fit": "posterior terms rows spec groups library digests",
-    "table_spec": "design by roles functions missing similar levels",
+    "table_fit": "posterior terms rows spec groups library digests prior",
+    "table_spec": "design by roles functions missing similar levels timing",
+    "timing": "column window half_life",
     "design": "text others kinds levels learnt paired out_of sigma ranks",
     "factor_levels": "keys index",
     "row_counts": "read left_out missing",
@@ -63,6 +64,7 @@ SCHEMA = {
     "known_noise": "coef sigma is_proper",
     "population": "means roots dfs scales shares terms settled is_own",
     "moderated": "df scale",
+    "dispersion_trend": "mean_count trend scale",
     # Any other of these three is saved by its name and its constructor's arguments.
     "family": "name settings",
     "prior": "name settings",

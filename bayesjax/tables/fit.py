@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,19 @@ import numpy as np
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.stores import SharedDesign
+from bayesjax.fitting.timing import check_timing, factors_over_time
 from bayesjax.formula.evaluate import Functions
 from bayesjax.numerics.arrays import working_dtype
 from bayesjax.numerics.status import warn_flagged
-from bayesjax.reading.errors import warn
+from bayesjax.reading.errors import InputError, quoted, warn
 from bayesjax.reading.options import ReadOptions, read_options
-from bayesjax.reading.source import Source
+from bayesjax.reading.source import Source, loose
 from bayesjax.results.posterior import Posterior
 from bayesjax.storage.atomic import PathLike
+from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.result import TableFit
-from bayesjax.tables.rows import first_rows
+from bayesjax.tables.rows import TableArrays, first_rows
 from bayesjax.tables.spec import TableSpec, table_family
 from bayesjax.tables.streaming.cluster import Cluster
 from bayesjax.tables.streaming.opening import opened
@@ -28,6 +31,7 @@ from bayesjax.tables.streaming.reduction import Reading, collect_table, reduce_t
 from bayesjax.tables.streaming.spill import spill_table
 from bayesjax.tables.streaming.spreading import fit_on_workers
 from bayesjax.tables.streaming.survey import survey
+from bayesjax.tables.timing import Timing, as_numbers
 
 
 def fit_table(
@@ -39,6 +43,9 @@ def fit_table(
     family: Any = "gaussian",
     method: Any = None,
     sigma: str | None = None,
+    time: str | None = None,
+    window: Any = None,
+    half_life: Any = None,
     weights: str | None = None,
     offset: str | None = None,
     trials: str | None = None,
@@ -60,6 +67,8 @@ def fit_table(
         prior, family, method, key, dtype, checkpoint: as for `bayesjax.fit`. A prior's values may
             be dicts by term name.
         sigma: a formula for log sigma, such as `"~ x"`, whose terms start with `sigma_`.
+        time: a column of numbers or dates, for a posterior at each of a group's times. It is from
+            the rows within a `window`, or from all so far, discounted by any `half_life`.
         weights, offset, trials: names of columns, which later tables must have too.
         functions: more functions for the formula, by name. Each takes and gives NumPy arrays.
         scheduler: a Dask client or its scheduler's address, whose workers read and fit the data.
@@ -78,6 +87,11 @@ def fit_table(
         formula, by, functions, family, sigma, weights=weights, offset=offset, trials=trials
     )
     family, prior, method = choose(family, prior, method, spec.uses)
+    if timing := Timing.of(time, window, half_life):
+        check_timing(family, prior, window, half_life)
+        if loose(timing.column) in map(loose, spec.by):
+            raise InputError(f"{quoted(time)} is the time, so leave it out of `by`.")
+        spec = replace(spec, timing=timing)
     model = {"prior": prior, "family": family, "method": method, "key": key, "dtype": dtype}
     opening = opened(
         data,
@@ -85,7 +99,7 @@ def fit_table(
         options,
         scheduler,
         None if force else (),
-        prior.is_multilevel,
+        prior.is_multilevel or timing is not None,
     )
     with ExitStack() as spilled:  # its rows are on disk for as long as the table is open
         with showing_progress("Reading"):
@@ -101,8 +115,9 @@ def fit_table(
                 names: dict = {"terms": read.terms, "ids": read.groups.hashes}
                 posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
     warn_flagged(posterior.status, read.groups.describe)
+    stated = prior if method.is_exact and not prior.is_population else None
     return TableFit(
-        posterior, read.terms, read.counts, spec, read.groups, read.library, fresh.digests
+        posterior, read.terms, read.counts, spec, read.groups, read.library, fresh.digests, stated
     )
 
 
@@ -117,6 +132,8 @@ def _read(
     if isinstance(table, Source):
         varies = model["prior"].is_multilevel
         spec, whole = first_rows(spec, table, options, share=varies or not model["family"].reduces)
+        if spec.timing is not None:
+            return _over_time(spec, spec.timing.settled(whole.times), whole, model["dtype"])
         if whole.y.ndim == 2 or (varies and not spec.by):
             y = np.atleast_2d(whole.y)
             return spec, Reading.of(whole, SharedDesign.of(whole.X, y, **whole.extras))
@@ -132,3 +149,14 @@ def _read(
         read = collect_table(table, reader)
     read.counts.require_some()
     return reader.spec, read
+
+
+def _over_time(
+    spec: TableSpec, timing: Timing, rows: TableArrays, dtype: Any
+) -> tuple[TableSpec, Reading]:
+    times = as_numbers(rows.times)
+    grouped = replace(rows, codes=np.where(np.isnan(times), -1, rows.codes)).grouped()
+    spans = timing.window, timing.half_life, working_dtype(dtype)
+    factors, chosen = factors_over_time(grouped, times, *spans)
+    keys = rows.groups.take(rows.codes[chosen]).keys | {timing.column: rows.times.take(chosen)}
+    return replace(spec, timing=timing), Reading.of(replace(rows, groups=GroupKeys(keys)), factors)

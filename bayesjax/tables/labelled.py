@@ -7,12 +7,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from bayesjax.numerics.status import Status
 from bayesjax.reading.errors import InputError, counted
 from bayesjax.reading.frames import to_frame
+from bayesjax.results.knots import is_logged
+from bayesjax.results.marginals import Marginal
+from bayesjax.results.shrinkage import ranked
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.groups import GroupKeys
-from bayesjax.tables.summary import key_names, status_labels, summary_table
+from bayesjax.tables.summary import keyed, summary_table
 
 
 class Labelled:
@@ -37,6 +41,29 @@ class Labelled:
     def summary_table(self, level: float) -> pa.Table:
         return summary_table(self.posterior, self.keys, self.terms, level)
 
+    def rank(self, term: Any) -> Any:
+        """A row for each group or response, surest of its sign first, for a term or a contrast.
+
+        The columns are the keys, `mean`, `sd`, `shrunk_mean`, `shrunk_sd`, `lfsr`, `s_value` and
+        `status`. `lfsr` is the chance that the effect is zero or of the other sign, and `s_value`
+        the expected share of such rows in the list down to this one.
+        """
+        return to_frame(self.rank_table(term), self.library)
+
+    def rank_table(self, term: Any) -> pa.Table:
+        marginal, post = self.marginal(term), self.posterior
+        sound, prior = np.isin(post.status, (Status.OK, Status.NOT_IDENTIFIED)), post.prior
+        pools_coef = post.population is not None and post.population.means is not None
+        pools_noise = post.population is not None or (prior is not None and prior.pools_noise)
+        has_noise = post.family is not None and any(map(is_logged, post.layout))
+        columns = ranked(marginal, sound, not pools_coef, has_noise and not pools_noise)
+        order = columns.pop("order")
+        return keyed(self.keys.take(order), columns | {"status": post.status[order]})
+
+    def marginal(self, term: Any) -> Marginal:
+        """Of one term, for each group."""
+        raise NotImplementedError
+
     @property
     def log_evidence(self) -> np.ndarray:
         """log p(y) for each row of `groups`."""
@@ -45,12 +72,6 @@ class Labelled:
     def save(self, path: PathLike) -> None:
         """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
         archive.save(self, path)
-
-    def by_group(self, columns: dict[str, Any]) -> pa.Table:
-        """After the keys, with the `status` in words."""
-        columns = columns | {"status": status_labels(columns["status"])}
-        keys = zip(key_names(self.keys.keys, columns), self.keys.keys.values(), strict=True)
-        return pa.table(dict(keys) | columns)
 
     def require_fitted_rows(self, n: np.ndarray) -> None:
         for other in np.flatnonzero((n != self.posterior.n) & self.posterior.usable)[:1]:

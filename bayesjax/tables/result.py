@@ -1,38 +1,38 @@
 """A posterior for each group of a table, with the names that go with it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
-import jax
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.fitting.groups import loo_groups, predict_groups, update_groups
+from bayesjax.fitting.groups import loo_groups
 from bayesjax.formula.contrast import contrast_weights
-from bayesjax.numerics.status import Status, warn_flagged
-from bayesjax.reading.errors import InputError, listed, warn
+from bayesjax.numerics.status import Status
+from bayesjax.reading.errors import InputError, listed
 from bayesjax.reading.frames import to_frame
 from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reading.source import loose
-from bayesjax.reduce.batch import merge_groups
 from bayesjax.reduce.rows import Rows
 from bayesjax.results import export
-from bayesjax.results.marginals import tail_probability
+from bayesjax.results.marginals import Marginal, Shifted, Single, tail_probability
 from bayesjax.results.posterior import Posterior
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.labelled import Labelled
+from bayesjax.tables.predictions import Asked, Keep, predictions
 from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.rows import RowCounts, later_rows
+from bayesjax.tables.scoring import Score, score
 from bayesjax.tables.spec import TableSpec
-from bayesjax.tables.streaming.opening import opened
-from bayesjax.tables.streaming.reduction import Reader, reduce_table
 from bayesjax.tables.summary import (
     effects_table,
+    keyed,
     long_table,
-    status_labels,
 )
+from bayesjax.tables.updating import updated
 
 Contrast = str | Mapping[str, float]
 
@@ -47,6 +47,7 @@ class TableFit(Labelled):
         terms: the name of each coefficient.
         rows: how many rows were read and left out.
         digests: of the contents of each file that the rows came from.
+        prior: an exact fit's, as it was stated, for terms that an update may add.
     """
 
     posterior: Posterior
@@ -56,6 +57,7 @@ class TableFit(Labelled):
     keys: GroupKeys
     library: str
     digests: frozenset[str] = frozenset()
+    prior: Any = None
 
     def effects(self, factor: str | None = None, level: float = 0.95) -> Any:
         """Each level's deviation from the common effects, for one factor such as `"g"` or `"a:b"`.
@@ -80,39 +82,82 @@ class TableFit(Labelled):
             return effects_table(*given, 1 - 2 * tail)
 
     def contrast(self, *contrasts: Contrast, level: float = 0.95) -> Any:
-        """`summary` for sums of terms, each as `"a - 2 * b"` or `{"a": 1, "b": -2}`."""
+        """`summary` for sums of terms, each as `"a - 2 * b + 1"` or `{"a": 1, "b": -2}`."""
         if not contrasts:
             raise InputError("Give at least one contrast, such as 'a - b'.")
-        weights = np.stack([contrast_weights(each, self.terms) for each in contrasts])
-        names, marginals = list(map(str, contrasts)), [self.posterior.linear(weights)]
+        names, marginals = list(map(str, contrasts)), [self._sums(contrasts)]
         table = long_table(self.posterior, self.keys, names, marginals, level, {})
         return to_frame(table, self.library)
 
-    def predict(self, data: Any, level: float = 0.95, **reading: Any) -> Any:
+    def _sums(self, contrasts: Sequence[Contrast]) -> Marginal:
+        weights = np.stack([contrast_weights(each, self.terms) for each in contrasts])
+        found = self.posterior.linear(weights[:, :-1])
+        constants = weights[:, -1].astype(self.posterior.dtype)
+        return Shifted(found, constants) if constants.any() else found
+
+    def marginal(self, term: Contrast) -> Marginal:
+        if isinstance(term, str) and term in self.terms:
+            return Single(self.posterior.coef, self.terms.index(term))
+        return self._sums([term])
+
+    def rank_table(self, term: Any) -> pa.Table:
+        self._refuse_time("rank")
+        return super().rank_table(term)
+
+    def _refuse_time(self, name: str) -> None:
+        if self.spec.timing:
+            raise InputError(
+                f"A fit over time uses each row many times, so it has no {name}. Fit one period "
+                "for that, or see `score`."
+            )
+
+    def predict(
+        self,
+        data: Any,
+        level: float = 0.95,
+        *,
+        keep: Keep | None = None,
+        scale: str = "model",
+        **reading: Any,
+    ) -> Any:
         """A new response for each row of `data`, in order, by the posterior of the row's group.
 
-        The columns are `mean`, `lower`, `upper`, `aleatoric_sd`, `epistemic_sd` and `status`.
+        The columns are those named in `keep`, `mean`, `lower`, `upper`, `aleatoric_sd`,
+        `epistemic_sd`, the mean's own interval `mean_lower` and `mean_upper`, and `status`. With
+        `scale="response"`, a logarithm or root on the formula's left is undone, and they are
+        `median`, `lower`, `upper`, `median_lower` and `median_upper`.
+
         Rows of unknown groups, and rows with a missing value, are NaN with a status. A category
         that the fit never saw raises `InputError`.
         """
-        return to_frame(*self.predictions(data, level, read_options(reading, self.predict)))
-
-    def predictions(
-        self, data: Any, level: float, options: ReadOptions
-    ) -> tuple[pa.Table, str, Any]:
-        """`predict` as an Arrow table, with the library and the index of `data`."""
+        asked, options = Asked(level, keep, scale), read_options(reading, self.predict)
         with showing_progress("Predicting"):
-            rows = later_rows(self.spec, self.keys.keys, data, options, response=False)
-            codes = rows.codes_among(self.keys)
-            columns = predict_groups(self.posterior, rows.X, codes, level, **rows.extras)
-        warn(rows.notes)
-        status = np.where(rows.complete, columns["status"], np.int32(Status.MISSING_INPUT))
-        table = pa.table(columns | {"status": status_labels(status)})
-        formula = self.spec.design.formula
-        if formula.many:
-            names = pa.array(list(map(str, formula.responses)), pa.large_string())
-            table = table.add_column(0, "response", names.take(np.arange(len(codes)) % len(names)))
-        return table, rows.library, rows.index
+            tables, libraries, indexes = zip(*predictions(self, data, asked, options), strict=True)
+        whole = pa.concat_tables(tables, promote_options="permissive")
+        return to_frame(whole, libraries[0], indexes[0])
+
+    def predict_chunks(
+        self,
+        data: Any,
+        level: float = 0.95,
+        *,
+        keep: Keep | None = None,
+        scale: str = "model",
+        **reading: Any,
+    ) -> Iterator[Any]:
+        """`predict` as one frame after another, so that files of any size take bounded memory."""
+        options = read_options(reading, self.predict_chunks)
+        return starmap(to_frame, predictions(self, data, Asked(level, keep, scale), options))
+
+    def score(
+        self, data: Any, level: float = 0.95, *, keep: Keep | None = None, **reading: Any
+    ) -> Score:
+        """The log score, error and coverage of `predict` on rows whose responses are known.
+
+        Over time each row is predicted from earlier times alone, so the fitted table will do.
+        """
+        with showing_progress("Scoring"):
+            return score(self, data, level, keep, read_options(reading, self.score))
 
     def loo(self, data: Any, **reading: Any) -> Any:
         """Predict each row of the fitted table from its group's others; a row for each group.
@@ -120,43 +165,32 @@ class TableFit(Labelled):
         The columns are the `by` columns, `elpd`, `se`, the largest `pareto_k`, `n` and `status`,
         which is `poor_approximation` where that is above 0.7.
         """
+        self._refuse_time("loo")
         options = read_options(reading, self.loo)
         with showing_progress("Leaving rows out"):
             rows = later_rows(self.spec, self.keys.keys, data, options, response=True)
             rows = replace(rows, codes=rows.codes_among(self.keys), groups=self.keys)
             columns = loo_groups(self.posterior, rows.grouped())
         self.require_fitted_rows(columns["n"])
-        return to_frame(self.by_group(columns), rows.library)
+        return to_frame(keyed(self.keys, columns), rows.library)
 
     def update(
-        self, data: Any, *, scheduler: Any = None, force: bool = False, **reading: Any
+        self,
+        data: Any,
+        *,
+        discount: float = 1.0,
+        scheduler: Any = None,
+        force: bool = False,
+        **reading: Any,
     ) -> "TableFit":
-        """A new fit of the earlier rows and these. They may bring new groups, but no new levels.
+        """A new fit of the earlier rows and these. They may bring new groups and new levels.
 
-        Unless `force`, a file whose contents the fit has adds nothing, with a `DataWarning`.
+        `discount` raises the likelihood of every group's earlier rows to that power. Unless
+        `force`, a file whose contents the fit has changes nothing, with a `DataWarning`.
         """
-        if self.posterior.is_multilevel:
-            raise InputError("A multilevel fit cannot take more rows. Fit all the rows again.")
-        if not self.posterior.method.is_exact:
-            raise self.posterior.method.not_updatable()
-        options = self.spec.inherited(read_options(reading, self.update))
-        spec, seen = self.spec.remembering(options), None if force else self.digests
+        options = read_options(reading, self.update)
         with showing_progress("Updating"):
-            with opened(data, spec.wanted(True), options, scheduler, seen) as (table, fresh):
-                if table is None:
-                    warn(fresh.notes)
-                    return self
-                reader = Reader(spec, options, self.keys.keys)
-                new = reduce_table(table, reader, self.posterior.dtype)
-            warn([*fresh.notes, *new.notes, *new.counts.notes])
-            keys, where = self.keys.union(new.groups)
-            nothing = jax.tree.map(lambda a: a[:0], new.data.factor)
-            factor = merge_groups(nothing, new.data.factor, where, len(keys))
-            posterior = update_groups(self.posterior, factor)
-        warn_flagged(posterior.status, keys.describe)
-        rows, digests = self.rows + new.counts, self.digests | fresh.digests
-        fit = replace(self, posterior=posterior, spec=spec, keys=keys, rows=rows, digests=digests)
-        return fit if len(keys) == len(self) else fit._take(keys.order())
+            return updated(self, data, options, discount, scheduler, force)
 
     def to_arviz(
         self, data: Any = None, *, num_draws: int = 1000, key: Any = None, **reading: Any
@@ -174,6 +208,7 @@ class TableFit(Labelled):
 
     def fitted_rows(self, data: Any, options: ReadOptions) -> tuple[Rows, np.ndarray]:
         """A table as arrays, with each row's group or -1."""
+        self._refuse_time("fitted rows of its own")
         if self.spec.design.formula.many:
             raise ValueError(
                 "This needs a fit of one response; fit the one that you want by itself."
@@ -212,10 +247,10 @@ class GroupFit:
     def contrast(self, *contrasts: Contrast, level: float = 0.95) -> Any:
         return self._alone.contrast(*contrasts, level=level)
 
-    def predict(self, data: Any, level: float = 0.95, **reading: Any) -> Any:
+    def predict(self, data: Any, level: float = 0.95, **options: Any) -> Any:
         """Predict every row by this group's posterior. `data` needs no `by` column."""
         spec = self._alone.spec.for_one_group(self._alone.keys)
-        return replace(self._alone, spec=spec, keys=GroupKeys({})).predict(data, level, **reading)
+        return replace(self._alone, spec=spec, keys=GroupKeys({})).predict(data, level, **options)
 
     def __repr__(self) -> str:
         return f"GroupFit({self._alone.keys.describe(0)}, n={self.n}, {self.status.label})"

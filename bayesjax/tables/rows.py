@@ -69,6 +69,7 @@ class TableArrays:
     library: str
     index: Any
     notes: list[str]
+    times: Any = None
 
     def codes_among(self, groups: GroupKeys) -> np.ndarray:
         """Each row's place among another table's groups, or -1."""
@@ -123,6 +124,7 @@ def evaluator_for(
 def arrays(
     spec: TableSpec, columns: Columns, *, response: bool, fitting: bool, share: bool = False
 ) -> TableArrays:
+    times = spec.timing and spec.timing.read(columns)
     evaluator, counts = evaluator_for(spec, columns, response=response, fitting=fitting)
     formula, complete = spec.design.formula, evaluator.complete
     groups, codes = group_rows(columns, spec.by)
@@ -169,7 +171,18 @@ def arrays(
         notes.append(f"Left out {counted(gaps, 'missing response')}, each from its own regression.")
     source, notes = columns.source, [*columns.notes, *notes]
     rows = TableArrays(
-        X, y, extras, terms, groups, codes, complete, counts, source.library, source.index, notes
+        X,
+        y,
+        extras,
+        terms,
+        groups,
+        codes,
+        complete,
+        counts,
+        source.library,
+        source.index,
+        notes,
+        times,
     )
     return _for_each_response(rows, spec, share) if formula.many else rows
 
@@ -189,6 +202,7 @@ def _for_each_response(rows: TableArrays, spec: TableSpec, share: bool) -> Table
         groups=GroupKeys(rows.groups.take(group).keys | {spec.response_key: names.take(own)}),
         codes=np.maximum(codes.ravel(), -1),
         complete=rows.complete[row],
+        times=None if rows.times is None else rows.times.take(row),
         index=None if rows.index is None else rows.index[row],
     )
 

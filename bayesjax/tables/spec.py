@@ -18,6 +18,7 @@ from bayesjax.reading.source import EVERY_COLUMN
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.levels import FactorLevels
+from bayesjax.tables.timing import Timing
 
 
 def table_family(family: Any, sigma: str | None) -> Family:
@@ -77,6 +78,7 @@ class TableSpec:
     missing: list[str] | None = None
     similar: str | None = None
     levels: dict[str, FactorLevels] = field(default_factory=dict)
+    timing: Timing | None = None
 
     @staticmethod
     def of(
@@ -153,6 +155,10 @@ class TableSpec:
             named.append(("trials", formula.trials))
         return [*named, *(("offset", node) for node in formula.offsets)]
 
+    @property
+    def _time_columns(self) -> list[str]:
+        return [self.timing.column] if self.timing else []
+
     def nodes(self, response: bool) -> list[Node]:
         formula = self.design.formula
         targets = [*formula.responses * response, *(node for _, node in self.extras(response))]
@@ -160,7 +166,8 @@ class TableSpec:
 
     def wanted(self, response: bool) -> list[str]:
         """The columns to read, with `EVERY_COLUMN` while the formula's `.` is not yet settled."""
-        names = list(dict.fromkeys([*column_names(self.nodes(response)), *self._key_columns]))
+        names = [*column_names(self.nodes(response)), *self._key_columns, *self._time_columns]
+        names = list(dict.fromkeys(names))
         return names + [EVERY_COLUMN] * (self._has_dot and not self.design.others)
 
     def inputs(self, response: bool) -> list[tuple[str, bool]]:
@@ -171,6 +178,7 @@ class TableSpec:
         read = [each for node in targets for each in inputs(node)]
         if self.design.ranks and response:
             read = [(name, name == formula.responses[0].value or coded) for name, coded in read]
+        read += [(name, False) for name in self._time_columns]
         return [*read, *self.design.inputs(), *((name, True) for name in self._key_columns)]
 
     def settled(self, columns: Columns) -> "TableSpec":
@@ -184,6 +192,7 @@ class TableSpec:
             taken = [
                 *column_names([*nodes, *(node for _, node in self.extras(True))]),
                 *self._key_columns,
+                *self._time_columns,
             ]
             used = set(map(source.position, taken))
             others = [name for i, name in enumerate(source.names) if name and i not in used]
@@ -211,4 +220,4 @@ class TableSpec:
         formula = self.design.formula
         vars(design)["formula"] = replace(formula, responses=formula.responses[:1], many=False)
         levels = {name: own.alone(group, self.by) for name, own in self.levels.items()}
-        return replace(self, design=design, by=[], levels=levels)
+        return replace(self, design=design, by=[], levels=levels, timing=None)

@@ -85,6 +85,13 @@ def long_table(
     return pa.table({name: values.take(group) for name, values in keys} | columns)
 
 
+def keyed(groups: GroupKeys, columns: dict[str, Any]) -> pa.Table:
+    """The columns after the keys, with any `status` in words."""
+    columns = {n: status_labels(a) if n == "status" else a for n, a in columns.items()}
+    keys = zip(key_names(groups.keys, columns), groups.keys.values(), strict=True)
+    return pa.table(dict(keys) | columns)
+
+
 def key_names(by: Collection[str], taken: Collection[str]) -> list[str]:
     """The key columns' names, with `by_` before any that a result column has too."""
     names = []

@@ -47,7 +47,8 @@ def publish_gallery(results: dict[str, Any], root: Path) -> None:
             for name, own in rows.groupby(by, sort=False)
         )
 
-    total = f"Of {rows.ok.sum():,} `ok` answers in {rows.runs.sum():,} runs, {rows.wrong.sum()} are wrong."
+    runs, ok, wrong = rows[["runs", "ok", "wrong"]].sum()
+    total = f"Of {ok:,} `ok` answers in {runs:,} runs, {wrong} are wrong."
     rewrite(root / PAGE, [across(rows, "route", "target", cell), total], "gallery")
     spreads["kernel"] = [f'`SVGD(kernel="{name}")`' for name in spreads.kernel]
     variances = across(spreads, "kernel", "size", lambda row: f"{row.variance:.2f}")

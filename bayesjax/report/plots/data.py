@@ -145,9 +145,7 @@ def draw_line(case: Case | ModelCase, ax: Any, x: Any = None, level: float = 0.9
     marks = {"ms": 2 if many else 3.5, "alpha": 0.4 if many else 0.7, "rasterized": many, "mew": 0}
     ax.plot(*line.points, "o", color=INK, label=line.labels[2], **marks)
     if line.x.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
-
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        style.date_axis(ax)
     style.legend(style.label(ax, *line.labels[:2], style.titled("Fitted line", case.label)), 2)
     return ax
 

@@ -124,5 +124,11 @@ def log_axis(axis: Any) -> None:
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
+def date_axis(ax: Any) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+
+
 def titled(title: str, group: str) -> str:
     return f"{title}: {plain(group)}" if group else title

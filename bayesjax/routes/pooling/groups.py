@@ -21,13 +21,14 @@ from bayesjax.results.samples import Samples
 from bayesjax.results.weighted import Weighted
 from bayesjax.routes import kept_draws
 from bayesjax.routes.base import Outcome, Problems, Route
+from bayesjax.routes.pooling.dispersions import learn_dispersions
 from bayesjax.routes.pooling.learning import learn_by_stand_ins, learn_gaussian
 
 MATERIAL = 0.2  # of a variance: what a second part must add for its absence to be flagged
 
 
-def own_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population]:
-    """The batches with a prior for each problem in place of `Pooled`, and the population."""
+def own_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population | None]:
+    """The batches with a prior for each problem in place of `Pooled`, and any population."""
     first = parts[0]
     if is_traced([part.data for part in parts]):
         raise ValueError(
@@ -36,8 +37,13 @@ def own_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population]:
         )
     counts = [math.prod(part.batch) for part in parts]
     flat = [flat_take(p.data, p.batch, np.arange(n)) for p, n in zip(parts, counts, strict=True)]
+    population: Population | None
     if first.family.reduces:
         population, priors = learn_gaussian(cast(flat[0], np.float64), first.prior.coef)
+    elif not first.prior.coef:
+        each = zip(parts, flat, counts, strict=True)
+        flat = [with_changes(part, data=rows, batch=(count,)) for part, rows, count in each]
+        population, priors = None, learn_dispersions(flat)
     else:
         population, priors = learn_by_stand_ins(flat, first.family)
 
@@ -50,10 +56,13 @@ def own_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population]:
             part, prior=jax.tree.map(jnp.asarray, mine) if has_jax(part.data) else mine
         )
 
-    return list(map(own, parts, accumulate(counts), counts)), replace(population, terms=first.terms)
+    population = population and replace(population, terms=first.terms)
+    return list(map(own, parts, accumulate(counts), counts)), population
 
 
-def with_population(post: Posterior, population: Population) -> Posterior:
+def with_population(post: Posterior, population: Population | None) -> Posterior:
+    if population is None:
+        return post
     learnt = spread(lift(cast(population, post.dtype), (), post.shape), post.shape, namespace(post))
     status = worst(post.status, verdict({Status.POOR_POOLING: not population.settled}))
     return replace(post, status=status, learnt=learnt)

@@ -4,22 +4,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from bayesjax.fitting.arguments import Arguments
 from bayesjax.fitting.groups import loo_columns
 from bayesjax.numerics.plugins import Code
 from bayesjax.numerics.status import Status
+from bayesjax.reading.chunks import whole_table
+from bayesjax.reading.errors import InputError, listed, quoted
 from bayesjax.reading.frames import to_frame
 from bayesjax.reading.options import ReadOptions, read_options
+from bayesjax.reading.source import EVERY_COLUMN
 from bayesjax.results import export
+from bayesjax.results.marginals import Marginal
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.labelled import Labelled
 from bayesjax.tables.models.columns import TableArguments, later_table
 from bayesjax.tables.models.posterior import ModelPosterior
+from bayesjax.tables.predictions import Keep, after_kept, names_of
 from bayesjax.tables.rows import RowCounts
-from bayesjax.tables.summary import status_labels
+from bayesjax.tables.summary import keyed, status_labels
 
 
 @saved_as("model_fit", groups="keys")
@@ -56,25 +60,34 @@ class ModelFit(Labelled):
         return read, codes, read.arguments(codes, len(self), self.whole, self.shared)
 
     def predict(
-        self, data: Any, level: float = 0.95, *, site: str | None = None, **reading: Any
+        self,
+        data: Any,
+        level: float = 0.95,
+        *,
+        site: str | None = None,
+        keep: Keep = (),
+        **reading: Any,
     ) -> Any:
         """The observed site, or another `site`, for each row of `data`, as `TableFit.predict`."""
         post, (site, response) = self.posterior, self.posterior.chosen_site(site)
         observed = dict(post.facts.observed)
         without = {response} if site in observed else set(observed.values())
-        read, codes, given = self.read(data, read_options(reading, self.predict), without)
+        options, keep = read_options(reading, self.predict), names_of(keep)
+        data = whole_table(data, [EVERY_COLUMN], options)
+        read, codes, given = self.read(data, options, without)
         kept, values = (
             np.flatnonzero(read.complete & (codes >= 0)),
             np.full((len(codes), 7), np.nan),
         )
         for rows, found in post.asking(given, site, new=True).by_row(level):
             values[kept[rows]] = found
-        mean, epistemic, aleatoric, lower, upper, *_ = values.T
+        mean, epistemic, aleatoric, lower, upper, *line = values.T
         status = np.append(post.status, Status.UNKNOWN_GROUP)[codes]
         columns = {"mean": mean, "lower": lower, "upper": upper}
         columns |= {"aleatoric_sd": np.sqrt(aleatoric), "epistemic_sd": np.sqrt(epistemic)}
+        columns |= {"mean_lower": line[0], "mean_upper": line[1]}
         columns["status"] = status_labels(np.where(read.complete, status, Status.MISSING_INPUT))
-        return to_frame(pa.table(columns), read.library, read.index)
+        return to_frame(after_kept(data, keep, columns), read.library, read.index)
 
     def loo(self, data: Any, *, site: str | None = None, **reading: Any) -> Any:
         """A row for each group, from the fitted table, as `TableFit.loo`."""
@@ -82,7 +95,12 @@ class ModelFit(Labelled):
         assert given.members is not None
         self.require_fitted_rows(n := given.members.sizes)
         parts = self.posterior.asking(given, site, new=False).left_out()
-        return to_frame(self.by_group(loo_columns(self.posterior, parts, n)), read.library)
+        return to_frame(keyed(self.keys, loo_columns(self.posterior, parts, n)), read.library)
+
+    def marginal(self, term: Any) -> Marginal:
+        if term not in (terms := self.terms):
+            raise InputError(f"There is no term {quoted(term)}. The terms are {listed(terms)}.")
+        return self.posterior.form.marginal(terms.index(term))
 
     def to_arviz(self) -> Any:
         axes = {"group": self.keys.labels()} if self.keys.keys else {}

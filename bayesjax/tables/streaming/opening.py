@@ -33,8 +33,8 @@ def opened(
     """The table without the files that `fresh_files` leaves out, or None if that leaves none."""
     if whole and (scheduler is not None or is_dask(data)):
         raise InputError(
-            "A model with varying effects is fitted in memory. Leave out the scheduler, and pass "
-            "files or a computed frame."
+            "A model with varying effects, or over time, is fitted in memory. Leave out the "
+            "scheduler, and pass files or a computed frame."
         )
     if scheduler is not None and (str(data) == "-" if is_path(data) else not is_dask(data)):
         raise InputError("A scheduler needs a Dask frame, or files that its workers can read.")

@@ -1,0 +1,121 @@
+"""A factor at each row's time, from the rows in a window before it or from all, discounted by age.
+
+Rows are only ever added. They are cut into blocks, such that each window is the end of one block
+and the start of the next. One pass forwards, one backwards and one merge then give every window,
+at a cost that does not depend on its length.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.engine.axes import broadcast_batches, lift
+from bayesjax.engine.mapping import map_problems
+from bayesjax.numerics.arrays import Array, Shape, has_jax
+from bayesjax.numerics.pytree import replace, struct
+from bayesjax.reduce.factor import Factor, as_factor
+from bayesjax.reduce.merging import Remainder, merge
+from bayesjax.reduce.rows import Rows
+
+COPIES = 6  # of each row's factor, that a problem holds
+
+
+@struct
+class Schedule:
+    """By place in time, but for `last`. Rows with no time come after the rest, and are left out."""
+
+    order: Array  # the row at each place
+    last: Array  # for each row, the place of the last at its time, or -1
+    decay: Array  # what earlier rows are discounted by at each step, under a half-life
+    first: Array  # under a window: the place at which each one starts
+    block: Array  # and that at which the block that it ends in does
+
+
+def _schedule(time: Array, window: Array, half_life: Array) -> Schedule:
+    order, known = jnp.argsort(jnp.where(jnp.isfinite(time), time, jnp.inf)), jnp.isfinite(time)
+    t, places = jnp.where(known[order], time[order], jnp.inf), jnp.arange(len(time), dtype=np.int32)
+    last = jnp.where(known, jnp.searchsorted(t, time, "right") - 1, -1)
+    if half_life is not None:
+        gaps = jnp.diff(t, prepend=t[:1])
+        decay = jnp.exp2(-jnp.where(jnp.isfinite(gaps), gaps, 0) / half_life)
+        return Schedule(order, last, jnp.where(half_life > 0, decay, jnp.nan), None, None)
+    if window is None:
+        return Schedule(order, last, None, None, None)
+    # 0.4 - 0.3 is not 0.1, and a row on the open end must stay out.
+    whole = (t == jnp.round(t)) & (window == jnp.round(window))
+    slack = jnp.where(whole, 0, 4 * jnp.finfo(t.dtype).eps * (jnp.abs(t) + window))
+    first = jnp.minimum(jnp.searchsorted(t, t - window + slack, "right"), jnp.searchsorted(t, t))
+
+    def cut(block: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (block := jnp.where(step[0] > block, step[1], block)), block
+
+    blocks = jax.lax.scan(cut, places[0], (first, places))[1]
+    return Schedule(order, jnp.where(window > 0, last, -1), None, first, blocks)
+
+
+def _either(choice: Array, a: Any, b: Any) -> Any:
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(
+            choice.reshape(choice.shape + (1,) * (b.ndim - choice.ndim)),
+            a[(None,) * choice.ndim],
+            b,
+        )
+
+    return jax.tree.map(pick, a, b)
+
+
+def _along(rows: Rows, plan: Schedule, like: Array) -> Factor:
+    rows, k, dtype = (
+        jax.tree.map(lambda a: a[plan.order], rows.filled(like.dtype)),
+        rows.k,
+        like.dtype,
+    )
+    rows = replace(rows, weights=jnp.where(plan.last[plan.order] < 0, 0, rows.weights))
+    each = jax.vmap(as_factor)(jax.tree.map(lambda a: a[:, None], rows))
+    empty = as_factor(Rows(jnp.zeros((k + 1, k), dtype), None, jnp.zeros(k + 1, dtype)))
+    nothing = empty, Remainder.none((), k, dtype, jnp) if dtype == np.float32 else None
+    one = jnp.ones((), dtype)
+
+    def running(restarts: Array, reverse: bool) -> Factor:
+        def add(state: tuple, step: tuple) -> tuple:
+            (row, decay, restart) = step
+            old, lost = state if restart is None else _either(restart, nothing, state)
+            return (state := merge(old, row, one if decay is None else decay, lost)), state[0]
+
+        return jax.lax.scan(add, nothing, (each, plan.decay, restarts), reverse=reverse)[1]
+
+    def at(tree: Any, places: Array) -> Any:
+        return jax.tree.map(lambda a: a[places], tree)
+
+    if plan.first is None:
+        return _either(plan.last < 0, empty, at(running(None, False), plan.last))
+    starts = plan.block == jnp.arange(len(plan.block))
+    recent = at(running(starts, False), plan.last)
+    first, block = plan.first[plan.last], plan.block[plan.last]
+    earlier = _either(first == block, empty, at(running(jnp.roll(starts, -1), True), first))
+    both = jax.vmap(lambda old, new: merge(old, new, one, None)[0])(earlier, recent)
+    return _either(plan.last < 0, empty, both)
+
+
+def along_time(
+    rows: Rows, own: Shape, time: Array, window: Array, half_life: Array, dtype: np.dtype
+) -> tuple[Factor, Shape]:
+    """With a last batch axis over the rows. `time` is `(..., n)`, and the other two `(...)`."""
+    spans = {"window": window, "half_life": half_life}
+    shapes = {"time": time.shape[:-1]} | {n: a.shape for n, a in spans.items() if a is not None}
+    timed, n = broadcast_batches(shapes), rows.X.shape[-2]
+    given = [
+        a if a is None else lift(a, shapes[name], timed)
+        for name, a in ({"time": time} | spans).items()
+    ]
+    precise = dtype if has_jax(given) else np.float64
+    plan = map_problems(_schedule, timed, *given, dtype=precise, work=8 * n)
+    batch = broadcast_batches({"the data": own, "time": timed})
+    inputs = lift(rows, own, batch), lift(plan, timed, batch), np.zeros((1,) * len(batch), dtype)
+    work = COPIES * n * (rows.k + 2) ** 2
+    return map_problems(_along, batch, *inputs, dtype=dtype, work=work, label="Rolling"), (
+        *batch,
+        n,
+    )

@@ -1,0 +1,103 @@
+"""Ranking a batch's effects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import bayesjax as bj
+from bayesjax.results import shrinkage
+from bayesjax.results.marginals import StudentMarginal
+from tests.support.data import quietly
+
+
+def genes(samples, real, count=2000, seed=0):
+    rng, x = np.random.default_rng(seed), np.arange(samples) % 2
+    effects = rng.normal(0, 3, count) * (np.arange(count) < real * count)
+    y = rng.normal(np.outer(x, effects), rng.lognormal(0, 0.3, count))
+    return pd.DataFrame(y).add_prefix("g").assign(x=x), pd.Series(effects).add_prefix("g")
+
+
+def test_a_t_is_recovered_from_its_marginal():
+    loc, scale, df = (
+        np.array([0.0, 0.3, -40, 9]),
+        np.array([1, 2, 0.5, 1]),
+        np.array([1, 4, 20, 300.0]),
+    )
+    found = shrinkage.Estimates.of(StudentMarginal(loc, scale, np.ones(4), df))
+    assert_allclose([found.loc, found.scale, found.df], [loc, scale, df], rtol=1e-3, atol=1e-9)
+
+
+def test_the_closed_forms_against_quadrature():
+    rng = np.random.default_rng(0)
+    each = shrinkage.Estimates(
+        rng.standard_t(2, 200), rng.uniform(0.3, 1, 200), rng.choice([1.0, 2, 6], 200)
+    )
+    widths, grid = shrinkage.half_widths(each, np.arange(200)), np.linspace(-80, 80, 320_000)
+    likelihoods = shrinkage._likelihoods(widths, each)[0]
+    weights, found = shrinkage._weights(likelihoods), shrinkage.shrunk(each, np.arange(200))
+    # At the optimum, moving weight to any component gains nothing.
+    pulls = (1 / (likelihoods @ weights)) @ likelihoods + 9 * np.eye(len(weights))[0] / weights[0]
+    assert pulls.max() < 209 * 1.001 and abs(weights.sum() - 1) < 1e-3
+    prior = (np.abs(grid[:, None]) < widths) @ (weights[1:] / (2 * widths)) * (grid[1] - grid[0])
+    for i in range(8):
+        density = stats.t(each.df[i], each.loc[i], each.scale[i]).pdf
+        mass, x = np.append(prior * density(grid), weights[0] * density(0)), np.append(grid, 0)
+        mean = (mass := mass / mass.sum()) @ x
+        wanted = mean, (mass @ (x - mean) ** 2) ** 0.5, min(mass @ (x <= 0), mass @ (x >= 0))
+        assert_allclose(found[:, i], wanted, rtol=3e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("samples", [6, 22])
+@pytest.mark.parametrize("real", [0, 0.1, 0.5])
+def test_the_list_holds_its_false_sign_rate(samples, real):
+    table, effects = genes(samples, real)
+    ranked = bj.fit_table(". ~ x", table).rank("x")
+    assert ranked.lfsr.is_monotonic_increasing
+    assert_allclose(ranked.s_value, ranked.lfsr.expanding().mean())
+    listed = ranked[ranked.s_value <= 0.05]
+    false = np.sum(np.sign(effects[listed.response].to_numpy()) != np.sign(listed.shrunk_mean))
+    assert false <= stats.binom(len(listed), 0.05).ppf(0.99) and len(listed) >= 600 * real
+    errors = [
+        np.mean((effects[ranked.response].to_numpy() - ranked[c]) ** 2)
+        for c in ("mean", "shrunk_mean")
+    ]
+    assert errors[1] < errors[0]
+
+
+def test_a_contrast_with_a_constant_and_a_group_with_no_estimate():
+    table = genes(22, 0.5, 200)[0]
+    wanted = bj.fit_table(". ~ x", table).rank("x")
+    moved = table.drop(columns="x").sub(table.x, axis=0).assign(x=table.x, bad=np.inf)
+    fit = quietly(bj.fit_table, ". ~ x", moved)
+    found = fit.rank("x + 1")
+    assert list(found.response) == [*wanted.response, "bad"] and np.isnan(found.s_value.iloc[-1])
+    assert_allclose(found.iloc[:-1, 1:-1], wanted.iloc[:, 1:-1], rtol=1e-3, atol=1e-6)
+    plain = bj.fit_table(". ~ x", table).contrast("2 * x").iloc[:, 2:7]
+    assert_allclose(fit.contrast("1 + (x + 0.5) * 2").iloc[:-1, 2:7], plain, atol=1e-9)
+    assert "in the list" in bj.plot_rank(fit, "x + 1").get_legend().get_texts()[1].get_text()
+
+
+@pytest.mark.slow
+def test_a_pooled_fit_is_not_shrunk_again():
+    fit = bj.fit_table(". ~ x", genes(22, 0.5, 200)[0], prior=bj.Pooled())
+    ranked, summary = fit.rank("x").set_index("response"), fit.summary().query("term == 'x'")
+    ranked = ranked.loc[summary.response]
+    assert_allclose(ranked.shrunk_mean, summary["mean"])
+    assert_allclose(ranked.lfsr, np.minimum(summary.p_positive, 1 - summary.p_positive), atol=1e-9)
+
+
+def test_dispersions_move_to_their_trend_but_for_one_that_stands_apart():
+    rng, x = np.random.default_rng(0), np.arange(12) % 2
+    level = np.geomspace(5, 5000, 400)
+    truth = np.exp(1 + 0.4 * np.log(level) + rng.normal(0, 0.4, 400))
+    truth[-1], slopes = 0.5, np.where(np.arange(400) == 300, 3.0, 0)
+    y = rng.negative_binomial(truth, truth / (truth + level * np.exp(np.outer(x, slopes))))
+    X, method = np.column_stack([1 + 0 * x, x]), bj.Laplace()
+    post = quietly(bj.fit, X, y.T, bj.Pooled(coef=False), "negative_binomial", method)
+    assert np.median(np.abs(np.log(post.prior.trend) - 1 - 0.4 * np.log(level))) < 0.15
+    assert 0.2 < post.prior.scale[0] < 0.5
+    errors = np.log(post.dispersion.quantile(0.5) / truth)
+    assert np.std(errors[:-1]) < 0.4 and abs(errors[-1]) < 1
+    assert abs(post.coef.mean[300, 1] - 3) < 3 * post.coef.sd[300, 1]
