@@ -65,7 +65,7 @@ def ashr(options: Options) -> list[Row]:
     for samples, real in ((6, 0.5), (22, 0.1)):
         fit = bj.fit_table(". ~ x", _simulated(samples, real, options.count(5000), 1)[0])
         every = np.arange(len(fit))
-        each = shrinkage.Estimates.of(fit.marginal("x")).moderated(every)
+        each = shrinkage.inflated(shrinkage.Estimates.of(fit.marginal("x")).moderated(every), every)
         widths = pd.DataFrame({"width": shrinkage.half_widths(each, every)})
         theirs = in_r(ASHR, rows=pd.DataFrame(vars(each)), widths=widths).to_numpy()
         ours = fit.rank("x").set_index("response").loc[fit.groups.response]
@@ -102,7 +102,10 @@ def shuffled(options: Options) -> list[Row]:
     times = options.size(SHUFFLES)
     some = partial(length, _counts_fit, counts.iloc[:, ::8], " + offset(size)")
     return [
-        _rate("log counts", [length(bj.fit_table, logs) for _ in range(times)]),
+        _rate(
+            "log counts of every fourth gene",
+            [length(bj.fit_table, logs.iloc[:, ::4]) for _ in range(times)],
+        ),
         _rate("counts of every eighth gene", [some() for _ in range(max(times // 5, 2))]),
     ]
 

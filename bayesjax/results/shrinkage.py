@@ -20,6 +20,9 @@ NULL_COUNT = 9  # problems' worth of weight that the point mass starts with, as 
 NARROWEST = 2.0
 MAX_UNIFORMS = 60
 TEACHERS, CHUNK = 50_000, 20_000  # problems that the mixture is learnt from, and held at a time
+# Responses on the same rows are correlated, so by chance all their errors can be wider at once than
+# each one's scale says. The scales may be multiplied by one of these, judged on so many problems.
+INFLATIONS, INFLATION_TEACHERS = np.linspace(1, 1.5, 11), 5000
 DF_PRIOR = 2.3, 1.0  # the mean and sd of the log df of the scales' population, as under `Pooled`
 
 
@@ -118,6 +121,19 @@ def half_widths(each: Estimates, teach: np.ndarray) -> np.ndarray:
     return least * np.geomspace(1, span, min(int(2 * np.log2(span)) + 2, MAX_UNIFORMS))
 
 
+def inflated(each: Estimates, teach: np.ndarray) -> Estimates:
+    """By the factor that is likeliest, along with the mixture (Gerard and Stephens 2020)."""
+    teach = teach[:: -(-len(teach) // INFLATION_TEACHERS)]
+
+    def merit(factor: float) -> float:
+        own = replace(some := each[teach], scale=factor * some.scale)
+        likelihoods = _likelihoods(half_widths(own, np.arange(len(teach))), own)[0]
+        weights = _weights(likelihoods)
+        return np.log(likelihoods @ weights).sum() + NULL_COUNT * np.log(weights[0])
+
+    return replace(each, scale=max(INFLATIONS, key=merit) * each.scale)
+
+
 def shrunk(each: Estimates, teach: np.ndarray) -> np.ndarray:
     """`(3, problems)`: the posterior means, sds and local false sign rates."""
     widths = half_widths(each, teach)
@@ -134,10 +150,13 @@ def shrunk(each: Estimates, teach: np.ndarray) -> np.ndarray:
     return np.concatenate(found, axis=1)
 
 
-def ranked(marginal: Marginal, sound: np.ndarray, shrink: bool, moderate: bool) -> dict:
+def ranked(
+    marginal: Marginal, sound: np.ndarray, shrink: bool, moderate: bool, shared: bool
+) -> dict:
     """The columns of a ranking, for a flat batch, with each problem's place in it as `order`.
 
     Only `sound` problems teach. Unless it is to `shrink`, the marginals are final as they are.
+    `shared` says that the problems have the same rows.
     """
     mean, sd = (np.ravel(a).astype(float) for a in (marginal.mean, marginal.sd))
     surety = np.abs(np.ravel(marginal.score(0.0)).astype(float))
@@ -151,7 +170,8 @@ def ranked(marginal: Marginal, sound: np.ndarray, shrink: bool, moderate: bool) 
             )
         if len(teach) > TEACHERS:
             teach = np.random.default_rng(0).choice(teach, TEACHERS, replace=False)
-        found[:, known] = shrunk(each.moderated(teach) if moderate else each, teach)
+        each = each.moderated(teach) if moderate else each
+        found[:, known] = shrunk(inflated(each, teach) if shared else each, teach)
     order = np.lexsort((-np.abs(mean / np.where(sd > 0, sd, np.inf)), -surety, found[2]))
     columns = dict(
         zip(("mean", "sd", "shrunk_mean", "shrunk_sd", "lfsr"), (mean, sd, *found), strict=True)

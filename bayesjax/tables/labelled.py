@@ -56,9 +56,15 @@ class Labelled:
         pools_coef = post.population is not None and post.population.means is not None
         pools_noise = post.population is not None or (prior is not None and prior.pools_noise)
         has_noise = post.family is not None and any(map(is_logged, post.layout))
-        columns = ranked(marginal, sound, not pools_coef, has_noise and not pools_noise)
+        columns = ranked(
+            marginal, sound, not pools_coef, has_noise and not pools_noise, self.shares_rows
+        )
         order = columns.pop("order")
         return keyed(self.keys.take(order), columns | {"status": post.status[order]})
+
+    @property
+    def shares_rows(self) -> bool:
+        return False
 
     def marginal(self, term: Any) -> Marginal:
         """Of one term, for each group."""

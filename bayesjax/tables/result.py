@@ -100,6 +100,10 @@ class TableFit(Labelled):
             return Single(self.posterior.coef, self.terms.index(term))
         return self._sums([term])
 
+    @property
+    def shares_rows(self) -> bool:
+        return self.spec.design.formula.many
+
     def rank_table(self, term: Any) -> pa.Table:
         self._refuse_time("rank")
         return super().rank_table(term)
