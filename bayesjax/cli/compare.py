@@ -118,7 +118,7 @@ def compare_models(
             settings.prior(None if each == "default" else each) for each in priors or ["default"]
         ]
         model = {"prior": given[0] if len(given) == 1 else given, "family": settings.family(family)}
-        roles = {"weights": weights, "offset": offset, "trials": trials}
+        roles: dict = {"weights": weights, "offset": offset, "trials": trials}
         found = evidence.compare_models(formulas, data, by, key=seed, **model, **roles, **reading)
         writing.write(found.summary_table() if groups else found.overall_table(), out, raw_text)
         say(found.verdict)

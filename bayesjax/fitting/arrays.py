@@ -79,9 +79,10 @@ def fit(
         rows, prior = jax.tree.map(lambda a: jnp.asarray(a, dtype), (rows, prior))
     else:
         prior = jax.tree.map(np.asarray, prior)
+    data: Any
     if timing is not None:
         check_room(math.prod(batch) * rows.X.shape[-2], rows.k)
-        data, own = along_time(rows, own, *timing, dtype)
+        data, own = along_time(rows, own, *timing, dtype=dtype)  # type: ignore[misc]
         batch = broadcast_batches({"the data and their times": own[:-1], "the prior": prior_batch})
         prior = lift(prior, prior_batch, batch)
         prior = jax.tree.map(

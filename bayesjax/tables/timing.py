@@ -51,7 +51,7 @@ class Timing:
     def settled(self, times: pa.Array) -> "Timing":
         spans = {name: getattr(self, name) for name in ("window", "half_life")}
         convert = _microseconds if pa.types.is_timestamp(times.type) else _number
-        found = {n: convert(v, n, self.column) for n, v in spans.items() if v is not None}
+        found: dict = {n: convert(v, n, self.column) for n, v in spans.items() if v is not None}
         return replace(self, **found)
 
 

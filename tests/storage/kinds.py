@@ -87,6 +87,10 @@ SINCE_2 = {
         "I((y > 0) + (y > 1)) ~ x + kind", TABLE, family="ordinal", method=bj.Laplace()
     ),
     "table-model": lambda: bj.fit_model(line, TABLE, bj.HMC(num_draws=20), by="shop"),
+    "table-over-time": lambda: bj.fit_table("y ~ x", TABLE, "shop", time="day", window="20d"),
+    "dispersions": lambda: bj.fit(
+        X, np.round(np.abs(Y)), bj.Pooled(coef=False), "negative_binomial", bj.Laplace()
+    ),
     "table-sigma": lambda: bj.fit_table("y ~ x", TABLE, sigma="~ kind", method=bj.Laplace()),
     "table-multilevel": lambda: bj.fit_table(
         "y ~ x + (1 | kind)", TABLE[:-10], by="shop", method=bj.Importance(256)
@@ -107,8 +111,8 @@ def kinds_of(version):
 def readings(result, updated=True):
     """Numbers that between them depend on everything that a result holds. An update's are last."""
     if isinstance(result, bj.TableFit):
-        frames = [result.summary(), result.predict(TABLE[::7])]
-        if updated and result.posterior.method == bj.Exact():
+        frames = [result.summary(), result.predict(TABLE[::7]).iloc[:, :5]]
+        if updated and result.posterior.method == bj.Exact() and not result.spec.timing:
             frames.append(result.update(TABLE[::3]).summary())
         found = [frame.select_dtypes("number").to_numpy(float) for frame in frames]
     elif isinstance(result, bj.ModelFit):

@@ -32,7 +32,7 @@ def plot_rank(fit: Any, term: Any = None, *, rate: float = 0.05, ax: Any = None)
         ax.plot(x[part], y[part], "o", color=colour, label=text, **marks)
     keys = GroupKeys({str(j): table[j] for j in range(len(whole.table.keys.keys))})
     placed: list[tuple[float, float]] = []
-    for i in np.flatnonzero(listed[:LABELLED]):
+    for i in np.flatnonzero(listed[:LABELLED]).tolist():
         at = x[i] / np.ptp(ax.get_xlim()), y[i] / np.ptp(ax.get_ylim())
         if all(abs(at[0] - u) > 0.12 or abs(at[1] - v) > 0.04 for u, v in placed):
             placed.append(at)
@@ -62,7 +62,7 @@ def plot_over_time(
     timing = getattr(getattr(whole.table, "spec", None), "timing", None)
     if timing is not None:
         series, first = series_of(whole.table.keys, timing.column)
-        start = np.bincount(first).argmax() if group is None else series.position(group)
+        start = int(np.bincount(first).argmax()) if group is None else series.position(group)
         if start < 0:
             raise ValueError(f"There is no series {group!r}; see `fit.groups`.")
         at, name, label = np.flatnonzero(first == start), timing.column, series.label(start)
