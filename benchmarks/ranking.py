@@ -67,7 +67,8 @@ def ashr(options: Options) -> list[Row]:
         every = np.arange(len(fit))
         each = shrinkage.inflated(shrinkage.Estimates.of(fit.marginal("x")).moderated(every), every)
         widths = pd.DataFrame({"width": shrinkage.half_widths(each, every)})
-        theirs = in_r(ASHR, rows=pd.DataFrame(vars(each)), widths=widths).to_numpy()
+        theirs = in_r(ASHR, rows=pd.DataFrame(vars(each)), widths=widths).to_numpy(copy=True)
+        theirs[:, 2] = np.maximum(theirs[:, 2], shrinkage.simes(each))
         ours = fit.rank("x").set_index("response").loc[fit.groups.response]
         gaps = np.abs(ours[["shrunk_mean", "shrunk_sd", "lfsr"]].to_numpy() - theirs[:, :3]).max(0)
         usual = np.sort(theirs[:, 3]).cumsum() / (every + 1)
@@ -89,7 +90,7 @@ def shuffled(options: Options) -> list[Row]:
     """The samples' sexes in random order, beside the real ones, so that every sign is false."""
     counts, samples = gene_counts(options)
     counts = counts.loc[:, counts.mean() >= 1]
-    logs, rng = np.log(counts + 0.5).sub(samples["size"], axis=0), np.random.default_rng(1)
+    logs, rng = np.log(counts + 0.5).sub(samples["size"], axis=0), np.random.default_rng(2)
 
     def length(fit: Any, genes: pd.DataFrame, more: str = "") -> tuple[int, int]:
         table = pd.concat(

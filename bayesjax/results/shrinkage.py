@@ -134,6 +134,12 @@ def inflated(each: Estimates, teach: np.ndarray) -> Estimates:
     return replace(each, scale=max(INFLATIONS, key=merit) * each.scale)
 
 
+def simes(each: Estimates) -> float:
+    """The p-value for no effect anywhere, which holds for correlated problems too."""
+    p = np.sort(2 * special.stdtr(each.df, -np.abs(each.loc) / each.scale))
+    return float(np.min(p * len(p) / np.arange(1, len(p) + 1)))
+
+
 def shrunk(each: Estimates, teach: np.ndarray) -> np.ndarray:
     """`(3, problems)`: the posterior means, sds and local false sign rates."""
     widths = half_widths(each, teach)
@@ -161,6 +167,7 @@ def ranked(
     mean, sd = (np.ravel(a).astype(float) for a in (marginal.mean, marginal.sd))
     surety = np.abs(np.ravel(marginal.score(0.0)).astype(float))
     found = np.stack([mean, sd, special.ndtr(-surety)])
+    least = 0.0
     if shrink:
         each = Estimates.of(marginal)
         found[:], each, teach = np.nan, each[(known := each.known)], np.flatnonzero(sound[known])
@@ -171,8 +178,12 @@ def ranked(
         if len(teach) > TEACHERS:
             teach = np.random.default_rng(0).choice(teach, TEACHERS, replace=False)
         each = each.moderated(teach) if moderate else each
-        found[:, known] = shrunk(inflated(each, teach) if shared else each, teach)
+        each = inflated(each, teach) if shared else each
+        found[:, known] = shrunk(each, teach)
+        # A correlated cluster that lines up by chance looks like many real effects.
+        least = simes(each[teach]) if shared else 0
     order = np.lexsort((-np.abs(mean / np.where(sd > 0, sd, np.inf)), -surety, found[2]))
+    found[2] = np.maximum(found[2], least)
     columns = dict(
         zip(("mean", "sd", "shrunk_mean", "shrunk_sd", "lfsr"), (mean, sd, *found), strict=True)
     )

@@ -100,7 +100,7 @@ def test_a_bad_call_gets_a_message_and_touches_nothing(run, table, more, message
 
 def test_a_failed_write_leaves_the_old_file(run, table, monkeypatch):
     def fill_the_disk(table, sink, options):
-        Path(sink).write_text("half")
+        sink.write(b"half")
         raise OSError(28, "No space left on device")
 
     command = table("a")

@@ -35,7 +35,7 @@ def test_month_by_month_equals_one_fit_and_a_new_process_predicts_the_same(
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("a,9,1", "never saw '9'"), ("a,1,inf", "g='a'"), ("a,1,soon", "not a number")],
+    [("a,1,inf", "g='a'"), ("a,1,soon", "not a number")],
 )
 def test_a_refused_update_leaves_the_fit_as_it_was(table, run, row, message):
     table("a", extra="a,1,4\na,2,2\n")

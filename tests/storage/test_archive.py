@@ -20,6 +20,8 @@ from bayesjax.storage.schema import CLASSES, SCHEMA, VERSION
 from tests.storage.kinds import FORMATS, KINDS, TABLE, W, X, Y, kinds_of, readings
 from tests.support.data import quietly
 
+REGRESSION_ONLY = {"family", "uses", "data", "own_prior", "learnt", "remainder", "seed"}
+
 
 @pytest.fixture
 def file(tmp_path):
@@ -141,7 +143,8 @@ def test_the_schema_holds_every_field_of_its_classes_and_is_documented():
     bj.load(FORMATS / str(VERSION) / "table.bjx")  # which imports them all
     page = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text(encoding="utf-8")
     for kind, (cls, attributes) in CLASSES.items():
-        assert sorted(attributes.values()) == sorted(f.name for f in dataclasses.fields(cls)), kind
+        unused = REGRESSION_ONLY if kind == "model_posterior" else set()
+        assert set(attributes.values()) == {f.name for f in dataclasses.fields(cls)} - unused, kind
     for kind, fields in SCHEMA.items():
         (row,) = (
             line

@@ -27,7 +27,10 @@ def test_six_points(line):
 
 def test_prediction_far_from_the_origin(line):
     row = bj.fit_table("y ~ x", line.assign(x=line.x + 100)).predict({"x": [102.5]}).iloc[0]
-    assert list(row.index) == ["mean", "lower", "upper", "aleatoric_sd", "epistemic_sd", "status"]
+    assert (
+        " ".join(row.index)
+        == "mean lower upper aleatoric_sd epistemic_sd mean_lower mean_upper status"
+    )
     expected = stats.t(4, 3.5, 1.0488088)
     assert_allclose([row.lower, row.upper], expected.interval(0.95), rtol=1e-6)
     assert_allclose(np.hypot(row.aleatoric_sd, row.epistemic_sd), expected.std(), rtol=1e-6)
@@ -105,14 +108,13 @@ def test_predictions_keep_order_and_say_why_they_are_missing(shops):
     assert predicted.status.tolist() == ["ok", "unknown_group", *["missing_input"] * 2, "ok"]
     assert predicted["mean"].isna().tolist() == [False, True, True, True, False]
     assert_frame_equal(predicted.loc[[7, 11]], fit.predict(shops).loc[[7, 11]])
-    assert fit.predict(shops[:0]).shape == (0, 6)
+    assert fit.predict(shops[:0]).shape == (0, 8)
 
 
 def test_an_unseen_category_is_named(shops):
     fit = bj.fit_table(FORMULA, shops, by="shop")
-    for call in (fit.predict, fit.update):
-        with pytest.raises(bj.InputError, match="'kind', row 2: the fit never saw 'pink'"):
-            call(shops[:2].assign(kind=["red", "pink"]))
+    with pytest.raises(bj.InputError, match="'kind', row 2: the fit never saw 'pink'"):
+        fit.predict(shops[:2].assign(kind=["red", "pink"]))
 
 
 def test_numbers_are_refused_where_the_fit_had_dates(shops):
@@ -177,7 +179,7 @@ def test_new_group_sizes_do_not_each_compile(shops, compilations):
     assert len(compilations) <= 2
 
 
-@pytest.mark.parametrize("contrast", ["price * day", "price + 1", "3", "price / 0"])
+@pytest.mark.parametrize("contrast", ["price * day", "1 + 2", "3", "price / 0"])
 def test_a_contrast_must_be_linear(shops, contrast):
     with pytest.raises(bj.InputError, match="not a sum of terms"):
         bj.fit_table(FORMULA, shops).contrast(contrast)

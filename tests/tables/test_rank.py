@@ -101,3 +101,13 @@ def test_dispersions_move_to_their_trend_but_for_one_that_stands_apart():
     errors = np.log(post.dispersion.quantile(0.5) / truth)
     assert np.std(errors[:-1]) < 0.4 and abs(errors[-1]) < 1
     assert abs(post.coef.mean[300, 1] - 3) < 3 * post.coef.sd[300, 1]
+
+
+def test_correlated_responses_with_no_effect_seldom_make_a_list():
+    rng, x, lists = np.random.default_rng(0), np.arange(10) % 2, []
+    for _ in range(40):
+        y = rng.normal(size=(10, 600))
+        y[:, :200] += 2 * rng.normal(size=(10, 1))
+        ranked = bj.fit_table(". ~ x", pd.DataFrame(y).add_prefix("g").assign(x=x)).rank("x")
+        lists.append(ranked.s_value.min() <= 0.05)
+    assert sum(lists) <= stats.binom(40, 0.05).ppf(0.99)
