@@ -5,6 +5,7 @@ and the start of the next. One pass forwards, one backwards and one merge then g
 at a cost that does not depend on its length.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.tiles import PIECE_VALUES, power_of_two_within
 from bayesjax.numerics.arrays import Array, Shape, has_jax
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.reduce.factor import Factor, as_factor
@@ -115,7 +117,15 @@ def along_time(
     batch = broadcast_batches({"the data": own, "time": timed})
     inputs = lift(rows, own, batch), lift(plan, timed, batch), np.zeros((1,) * len(batch), dtype)
     work = COPIES * n * (rows.k + 2) ** 2
-    return map_problems(_along, batch, *inputs, dtype=dtype, work=work, label="Rolling"), (
+    # A step of a few series is nearly all overhead, so they take more room than other tiles do.
+    tile = (
+        None
+        if has_jax(inputs)
+        else power_of_two_within(min(math.prod(batch), PIECE_VALUES // work))
+    )
+    return map_problems(
+        _along, batch, *inputs, dtype=dtype, work=work, tile=tile, label="Rolling"
+    ), (
         *batch,
         n,
     )

@@ -115,9 +115,10 @@ class Reference:
         self.post, self.profile, self.key = post, Profile.of(post), key
         self.is_exact = exact or post.form.num_draws is None
         draws = draws_of(post, PERFECT_DRAWS, key)
-        # A route's draws are set against most of these. The rest stand for a perfect route's.
-        self.spare, anchors = np.split(draws, [min(JOINT_DRAWS, draws.shape[1] // 4)], axis=1)
-        self.perfect, self.joint = draws, JointDistances(anchors[:, : 3 * JOINT_DRAWS], stein)
+        # A route's draws are set against the first of these. The rest stand for a perfect route's.
+        self.count = min(JOINT_DRAWS, draws.shape[1] // 4)
+        anchors, *spares = np.split(draws, range(3 * self.count, draws.shape[1] + 1, self.count), 1)
+        self.perfect, self.spares, self.joint = draws, spares[:-1], JointDistances(anchors, stein)
 
     def _scores(self, own: Profile, draws: np.ndarray) -> Scores:
         def below(x: np.ndarray) -> np.ndarray:
@@ -129,15 +130,14 @@ class Reference:
         return Scores(_marginal(own, self.profile, mass) | joint)
 
     def score(self, post: Any) -> Scores:
-        return self._scores(Profile.of(post), draws_of(post, self.spare.shape[1], self.key + 1))
+        return self._scores(Profile.of(post), draws_of(post, self.count, self.key + 1))
 
     def noise(self) -> Scores:
         """The scores that finite draws alone would cause."""
-        if self.is_exact:
-            return self._scores(Profile.of_draws(self.perfect), self.spare)
-        flat = all_draws(self.post)
         # Half of the chains differ from all of them by as much as all of them do from the truth.
-        return self._scores(Profile.of_draws(flat[:, : flat.shape[1] // 2]), self.spare)
+        draws = self.perfect if self.is_exact else np.array_split(all_draws(self.post), 2, 1)[0]
+        own = Profile.of_draws(draws)
+        return Scores.joined([self._scores(own, spare) for spare in self.spares])
 
 
 def all_draws(post: Any) -> np.ndarray:
