@@ -6,37 +6,52 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.pytree import struct
 from bayesjax.priors.base import Prior
 from bayesjax.priors.density import Density, Scales
 from bayesjax.priors.weak import WIDTH
 from bayesjax.storage.schema import saved_as
 
-# The tails are heavy, so that a problem whose own rows set it apart from the trend keeps its noise.
-DF = 5.0
-LOG_CONSTANT = math.lgamma((DF + 1) / 2) - math.lgamma(DF / 2) - math.log(DF * math.pi) / 2
+# Below the trend the tail is a Student t's, so that a problem whose rows show more noise than the
+# rest keeps it. Where the likelihood is flat, such a tail would leave no moments: that is so above
+# the trend, and on both sides with a mean count under this.
+DF, LEAST_HEAVY_COUNT = 5.0, 1.0
+# The area under each half, for a height of 1.
+NORMAL_HALF = math.sqrt(math.pi / 2)
+STUDENT_HALF = math.sqrt(DF * math.pi) * math.gamma(DF / 2) / math.gamma((DF + 1) / 2) / 2
+
+
+def log_height(z: Array, heavy: Array) -> Array:
+    xp = namespace(z)
+    return xp.where(heavy & (z < 0), -(DF + 1) / 2 * xp.log1p(z**2 / DF), -(z**2) / 2)
 
 
 @struct
-class LogStudent:
-    """exp(loc + scale t); shaped like a NumPyro distribution."""
+class AboutTrend:
+    """exp(loc + scale z); shaped like a NumPyro distribution."""
 
     loc: Array
     scale: Array
+    heavy: Array
     support = dist.constraints.positive
 
     def log_prob(self, x: Array) -> Array:
+        area = NORMAL_HALF + jnp.where(self.heavy, STUDENT_HALF, NORMAL_HALF)
         z = (jnp.log(x) - self.loc) / self.scale
-        return LOG_CONSTANT - (DF + 1) / 2 * jnp.log1p(z**2 / DF) - jnp.log(self.scale * x)
+        return log_height(z, self.heavy) - jnp.log(area.astype(z.dtype) * self.scale * x)
 
     def sample(self, key: jax.Array, shape: tuple[int, ...] = ()) -> Array:
-        return jnp.exp(self.loc + self.scale * jax.random.t(key, DF, shape))
+        side, upper, lower = jax.random.split(key, 3)
+        normal = jax.random.normal(upper, shape)
+        below = jax.random.bernoulli(side, STUDENT_HALF / (STUDENT_HALF + NORMAL_HALF), shape)
+        skewed = jnp.where(below, -jnp.abs(jax.random.t(lower, DF, shape)), jnp.abs(normal))
+        return jnp.exp(self.loc + self.scale * jnp.where(self.heavy, skewed, normal))
 
 
 @saved_as("dispersion_trend")
 class DispersionTrend(Prior, listed=False):
-    """`Weak` coefficients, and log dispersion ~ log `trend` + `scale` t(5), by `mean_count`."""
+    """`Weak` coefficients, and a log dispersion that is log `trend`, give or take `scale`."""
 
     is_normal = True
     follows_rows = True
@@ -46,4 +61,5 @@ class DispersionTrend(Prior, listed=False):
     scale: Array
 
     def density(self, scales: Scales) -> Density:
-        return scales.normal(WIDTH, dispersion=LogStudent(jnp.log(self.trend), self.scale))
+        own = AboutTrend(jnp.log(self.trend), self.scale, self.mean_count >= LEAST_HEAVY_COUNT)
+        return scales.normal(WIDTH, dispersion=own)

@@ -22,7 +22,7 @@ def assert_near(post, expected, error):
 
 
 @pytest.mark.parametrize("names", ["Exact Auto", "Laplace MCMC NUTS SVI SVGD"])
-@pytest.mark.slow("NUTS")
+@pytest.mark.slow
 def test_every_route_on_four_devices(names, tmp_path):
     flags = (
         f"--xla_force_host_platform_device_count=4 --xla_dump_to={tmp_path} --xla_dump_hlo_as_text"

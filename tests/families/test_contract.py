@@ -69,6 +69,7 @@ def truth(name):
 
 
 @each_family
+@pytest.mark.slow("student_t", "bernoulli", "poisson", "gamma", "beta")
 def test_it_agrees_with_its_own_log_probability(name):
     bj.check_family(CASES[name].family)
 

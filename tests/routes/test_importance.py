@@ -198,6 +198,7 @@ def funnel(width):
     numpyro.sample("x", dist.Normal(jnp.zeros(4), scale))
 
 
+@pytest.mark.slow
 def test_a_model_s_funnel_is_right_or_flagged():
     width = np.repeat([0.2, 1.0, 2.0, 3.0], 8)
     post = flagged(bj.fit_model, funnel, {"width": width}, bj.Importance())

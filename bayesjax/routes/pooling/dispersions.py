@@ -21,7 +21,7 @@ from bayesjax.model.observed import observe
 from bayesjax.model.scales import density_of
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.linalg import cholesky
-from bayesjax.priors.dispersions import DF, DispersionTrend
+from bayesjax.priors.dispersions import DF, LEAST_HEAVY_COUNT, DispersionTrend, log_height
 from bayesjax.priors.weak import Weak
 from bayesjax.reduce.rows import Rows
 from bayesjax.routes.base import Problems
@@ -70,7 +70,7 @@ def _mean_counts(rows: Rows, count: int) -> np.ndarray:
     return np.broadcast_to(total / np.where(used.any(-1), weights.sum(-1), 1), count)
 
 
-def _mode(evidence: np.ndarray, basis: np.ndarray) -> np.ndarray:
+def _mode(evidence: np.ndarray, basis: np.ndarray, heavy: np.ndarray) -> np.ndarray:
     """The trend's heights, and then the log of the scatter."""
     knots = basis.shape[1]
     steps = np.diff(np.eye(knots), axis=0) / STEP_SD
@@ -80,9 +80,10 @@ def _mode(evidence: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
     def loss(u: np.ndarray) -> tuple[float, np.ndarray]:
         z = (GRID - (basis @ u[:-1])[:, None]) * np.exp(-u[-1])
-        prior = special.log_softmax(-(DF + 1) / 2 * np.log1p(z**2 / DF), axis=1)
+        prior = special.log_softmax(log_height(z, heavy), axis=1)
         total = special.logsumexp(prior + evidence, axis=1, keepdims=True)
-        pulls = (np.exp(prior + evidence - total) - np.exp(prior)) * (DF + 1) * z / (DF + z**2)
+        pulls = np.exp(prior + evidence - total) - np.exp(prior)
+        pulls *= z * np.where(heavy & (z < 0), (DF + 1) / (DF + z**2), 1)
         slope = np.append(pulls.sum(1) @ basis * np.exp(-u[-1]), np.sum(pulls * z))
         gap = precision @ (u - centre)
         return (gap @ (u - centre) / 2 - total.sum()) / len(z), (gap - slope) / len(z)
@@ -111,7 +112,8 @@ def learn_dispersions(parts: Sequence[Problems]) -> DispersionTrend:
     shares = np.linspace(0, 1, np.clip(len(logs) // EACH_KNOT, 1, MAX_KNOTS))
     knots = np.unique(np.quantile(logs, shares))
     basis = np.column_stack([np.interp(logs, knots, unit) for unit in np.eye(len(knots))])
-    *heights, log_scatter = _mode(evidence[sound] - evidence[sound].max(1, keepdims=True), basis)
+    evidence, heavy = evidence[sound], means[chosen[sound], None] >= LEAST_HEAVY_COUNT
+    *heights, log_scatter = _mode(evidence - evidence.max(1, keepdims=True), basis, heavy)
     # The trend is itself uncertain, by about one unit's variance over the problems at each knot.
     scale = np.sqrt(np.exp(2 * log_scatter) + len(knots) / len(logs))
     trend = np.exp(np.interp(np.log(np.where(means > 0, means, 1e-300)), knots, heights))
