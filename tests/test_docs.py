@@ -26,6 +26,7 @@ MODULES = [
     for path in sorted((ROOT / "bayesjax").rglob("*.py"))
     if ">>> " in path.read_text(encoding="utf-8")
 ]
+SLOW_PAGES = "comparing pooling multilevel large-data extending saving over-time own-model command"
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
 
@@ -41,7 +42,7 @@ def commands(block):
     [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))],
     ids=lambda page: page.name,
 )
-@pytest.mark.slow("comparing", "pooling", "multilevel")
+@pytest.mark.slow(*SLOW_PAGES.split())
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")

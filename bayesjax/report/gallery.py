@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Any
 
 import jax.numpy as jnp
@@ -152,7 +151,11 @@ def _eight_schools(u: np.ndarray) -> np.ndarray:
     return np.vstack([mu, tau, z])
 
 
-gallery: Mapping[str, KnownTarget] = MappingProxyType(
+class Gallery(dict[str, KnownTarget]):
+    """Targets whose truth is known, by name, for `compare_on`; see docs/comparing.md."""
+
+
+gallery = Gallery(
     {
         target.model.__name__: target
         for target in (

@@ -37,6 +37,7 @@ def test_one_design_with_many_responses_some_of_them_faulty(name):
 
 
 @pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.slow("portable")
 def test_thousands_of_responses_on_one_design_against_lapack(repeated):
     X, y = regressions(batch=())[0], regressions(batch=(20_000,))[1]
     y[7] *= 1e200
@@ -49,6 +50,7 @@ def test_thousands_of_responses_on_one_design_against_lapack(repeated):
     assert_allclose(np.delete(post.params.scale, 7) ** 2, rss / (N - X.shape[1]))
 
 
+@pytest.mark.slow("portable")
 def test_one_design_keeps_the_residual_of_a_close_fit():
     X, noise, _w = regressions(batch=())
     y = 1e4 * X.sum(axis=1) + np.array([[1.0], [1e-2], [1e-4], [1e-5]]) * noise
@@ -56,12 +58,14 @@ def test_one_design_keeps_the_residual_of_a_close_fit():
     assert_allclose(bj.fit(X, y).params.scale / scale, [1.0, 1e-2, 1e-4, 1e-5], rtol=1e-5)
 
 
+@pytest.mark.slow("portable")
 def test_a_batch_of_many_tiles_keeps_its_order():
     X, y, _ = regressions(batch=(30_011,))
     expected = np.linalg.solve(X.mT @ X, X.mT @ y[..., None])[..., 0]
     assert_allclose(bj.fit(X, y).coef.mean, expected, atol=1e-9)
 
 
+@pytest.mark.slow("portable")
 def test_a_problem_of_many_rows():
     X, y, w = regressions(batch=(), n=200_003)
     dense.assert_matches(bj.fit(X, y, weights=w), dense.jeffreys(X, y, w))
@@ -77,6 +81,7 @@ def test_a_batch_of_no_problems():
     [-1, np.s_[::-1], np.s_[:, 1], np.s_[..., 0], np.s_[[1, 1, 0]], np.eye(2, dtype=bool)],
     ids=str,
 )
+@pytest.mark.slow("portable")
 def test_indexing_picks_problems_as_numpy_would(index):
     X, y, _ = regressions(batch=(2, 2))
     post = bj.fit(X, y, bj.Conjugate(0, 1, np.array([1.0, 5.0]), 1))

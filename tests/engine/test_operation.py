@@ -56,6 +56,7 @@ def test_a_traced_batch_of_every_sort_against_lapack(monkeypatch):
 
 
 @pytest.mark.usefixtures("reducer")
+@pytest.mark.slow("kernel")
 def test_float32_is_as_good_as_qr_at_any_conditioning():
     X, y, _ = regressions(batch=(40,))
     closeness = np.logspace(0, -3, 40)[:, None]

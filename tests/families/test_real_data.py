@@ -37,6 +37,7 @@ def assert_agrees(post, coef, stderr):
     assert_allclose(post.coef.sd, stderr, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_gamma(countries):
     formula, family = "gdpPercap ~ lifeExp + year", sm.families.Gamma(sm.families.links.Log())
     post = fit(formula, countries, "gamma", dispersion=FLAT)
@@ -49,6 +50,7 @@ def test_gamma(countries):
     assert np.argmax(nearby) == 1
 
 
+@pytest.mark.slow
 def test_beta(countries):
     post = fit("lived ~ income + I(year - 1980)", countries, "beta", dispersion=FLAT)
     theirs = BetaModel.from_formula("lived ~ income + I(year - 1980)", countries).fit(
@@ -58,6 +60,7 @@ def test_beta(countries):
     assert_allclose(np.log(post.dispersion.quantile(0.5)), theirs.params.iloc[3], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_ordinal(countries):
     table = countries.assign(
         band=np.digitize(countries.lifeExp, [45, 60, 72]), t=countries.year - 1980

@@ -136,6 +136,7 @@ def test_a_model_is_compiled_again_only_if_what_it_reads_has_changed(compilation
     assert_allclose(means(), [1.6, 2.4])
 
 
+@pytest.mark.slow
 def test_a_multivariate_normal_has_its_conjugate_posterior():
     def model(y, cov):
         m = numpyro.sample("m", dist.Normal(0, 1).expand([30]).to_event())

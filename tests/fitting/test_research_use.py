@@ -27,6 +27,7 @@ FITS = {
 
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.slow("quadrature", "hmc")
+@pytest.mark.slow("laplace")
 def test_clean_data_make_no_nan(name):
     with jax.debug_nans(True):
         post = quietly(FITS[name], Y)
@@ -58,6 +59,7 @@ PRIORS = {
 
 @pytest.mark.parametrize("name", PRIORS)
 @pytest.mark.slow("joint", "sigma")
+@pytest.mark.slow("one of a list")
 def test_a_prior_with_one_batched_argument_passes_through_vmap(name):
     values = np.linspace(0.5, 2, B)
     found = jax.jit(jax.vmap(lambda *given: bj.fit(*given).coef.mean))(X, Y, PRIORS[name](values))
@@ -65,6 +67,7 @@ def test_a_prior_with_one_batched_argument_passes_through_vmap(name):
     assert_allclose(found[2], expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_traced_batch_in_tiles_equals_the_same_whole(monkeypatch):
     def means(X, y):
         return bj.fit(X, y, family="student_t", method=bj.Laplace()).coef.mean

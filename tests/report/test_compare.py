@@ -125,6 +125,7 @@ class Page(HTMLParser):
 @pytest.mark.parametrize(
     "command", [["fit"], ["compare", "--method", "exact", "--method", "laplace"]]
 )
+@pytest.mark.slow("command1")
 def test_a_page_stands_alone_and_the_user_s_names_stay_text(command, tmp_path):
     frame = pd.DataFrame(X[:3, :, 1:].reshape(-1, 2), columns=NAMES[:2])
     frame.assign(y=Y[:3].ravel(), g=np.repeat([f"{n} 서울" for n in NAMES], 400)).to_csv(

@@ -47,6 +47,10 @@ def each_route(routes):
     return pytest.mark.parametrize("route", routes, ids=names, indirect=True)
 
 
+# `Auto` and `MCMC` start with these two.
+pytestmark = pytest.mark.slow("Importance", "HMC")
+
+
 @pytest.fixture(scope="module", params=ROUTES, ids=lambda route: type(route.method).__name__)
 def route(request):
     return request.param

@@ -124,9 +124,10 @@ def test_tables_fit_update_compare_and_save(tmp_path):
     assert_allclose(whole.summary()["mean"], truth(0)[0], rtol=1e-9)
     assert_allclose(whole.predict(table)["aleatoric_sd"], SIGMA[0] / W[0] ** 0.5)
     found = bj.compare_table("y ~ a + b", table, by="g", methods=[bj.Laplace()], **model)
-    assert "accurate enough is laplace" in str(found)
+    assert "good enough is laplace" in str(found)
 
 
+@pytest.mark.slow
 def test_a_joint_prior_with_unknown_noise_matches_the_same_prior_in_other_axes():
     root = np.linalg.cholesky(COV)
     joint = bj.fit(

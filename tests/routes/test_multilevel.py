@@ -141,6 +141,7 @@ def test_the_spreads_coordinates_give_the_stated_prior(x64):
     assert_allclose(stacks.stacked(again), stacks.stacked(root))
 
 
+@pytest.mark.slow
 def test_binary_levels_of_two_rows_equal_quadrature(optimised):
     index, rng = np.repeat(np.arange(60), 2), np.random.default_rng(1)
     y = rng.random(120) < special.expit(0.5 + rng.normal(0, 1.2, 60)[index])

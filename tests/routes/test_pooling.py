@@ -66,6 +66,7 @@ def test_a_broken_group_teaches_nothing(post):
     assert_array_equal(result.coef.mean[1:], post.coef.mean[1:])
 
 
+@pytest.mark.slow
 def test_the_learnt_prior_serves_a_later_fit(post):
     fresh = hierarchical.simulate(COUNT, "gaussian", 1)
     assert_covers(bj.fit(fresh.X, fresh.y, post.prior), fresh.coef)

@@ -18,6 +18,7 @@ def ratings(noise):
 
 
 @pytest.mark.parametrize(("noise", "single"), [(0.5, 0), (0.1, 0), (0.5, 200)])
+@pytest.mark.slow
 def test_groups_that_tie_teach_the_population(noise, single):
     y = ratings(noise)
     y[:single, 1:] = np.nan

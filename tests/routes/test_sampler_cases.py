@@ -41,6 +41,7 @@ def test_separated_classes_are_flagged_under_a_flat_prior():
     assert_array_equal(np.isnan(post.coef.mean).all(axis=1), [True, True, True, False])
 
 
+@pytest.mark.slow
 def test_thirty_million_successes_in_a_hundred_million_trials():
     post = bj.fit([[1.0]], [30_000_000], family="binomial", trials=[100_000_000])
     proportion, sd = special.expit(post.draws.coef), 4.58258e-5

@@ -43,6 +43,7 @@ def test_student_t_finds_the_mode_that_outliers_of_high_leverage_hide():
         assert mass[abs(slope.ravel() - post.coef.mean[i, 1]) < 0.5].sum() > 0.95
 
 
+@pytest.mark.slow
 def test_a_prior_that_the_rows_contradict_is_searched_from_both_sides():
     y = np.random.default_rng(0).normal(size=20) + np.linspace(8, 20, 25)[:, None]
     model = (np.ones((20, 1)), y, bj.Independent(dist.Normal(0, 1), sigma=dist.HalfCauchy(1)))
@@ -57,6 +58,7 @@ def two_modes(centre):
     numpyro.sample("x", dist.MixtureSameFamily(dist.Categorical(jnp.array([0.9, 0.1])), parts))
 
 
+@pytest.mark.slow
 def test_chains_that_stick_in_one_mode_are_flagged_and_chains_that_mix_are_not():
     centre = np.append(np.full(28, 4.0), np.full(4, 1.0))
     with pytest.warns(bj.StatusWarning, match="several modes"):
@@ -78,6 +80,7 @@ def test_a_later_run_must_reach_what_an_earlier_one_saw():
     assert_array_equal(status, [0, bj.Status.NOT_CONVERGED, bj.Status.NOT_CONVERGED])
 
 
+@pytest.mark.slow
 def test_svgd_on_a_banana_is_right_or_flagged():
     def banana(width):
         numpyro.sample("b", dist.Normal(numpyro.sample("a", dist.Normal()) ** 2, width))
@@ -89,6 +92,7 @@ def test_svgd_on_a_banana_is_right_or_flagged():
 
 
 @pytest.mark.parametrize("method", [bj.SVI(), bj.SVGD()], ids=lambda m: type(m).__name__)
+@pytest.mark.slow("SVGD")
 def test_intervals_on_six_points_are_right_or_flagged(method):
     post = flagged(bj.fit, D_X + np.array([0, 2000]), np.tile(D_Y, (64, 1)), method=method)
     for end, expected in zip(post.coef.interval(0.9), (0.391, 1.381), strict=True):

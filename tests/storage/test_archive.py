@@ -37,6 +37,9 @@ def file(tmp_path):
 @pytest.mark.slow(
     "table-pooled-1", "table-pooled-2", "weak", "student", "multilevel", "pooled-1", "quadrature-1"
 )
+@pytest.mark.slow(
+    "quadrature-2", "auto-2", "dispersions", "over-time", "ordinal", "sigma", "horseshoe"
+)
 def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
     folder = FORMATS / str(version)
     old = bj.load(folder / f"{kind}.bjx")

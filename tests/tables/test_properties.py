@@ -77,6 +77,7 @@ def test_a_broken_group(seed, value):
     assert_frame_equal(both[both.g >= 0].reset_index(drop=True), summary(frame), check_exact=True)
 
 
+@pytest.mark.slow
 def test_aircraft_that_lack_an_origin_against_statsmodels(reference):
     import statsmodels.api as sm
 

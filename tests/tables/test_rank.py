@@ -103,6 +103,7 @@ def test_dispersions_move_to_their_trend_but_for_one_that_stands_apart():
     assert abs(post.coef.mean[300, 1] - 3) < 3 * post.coef.sd[300, 1]
 
 
+@pytest.mark.slow
 def test_correlated_responses_with_no_effect_seldom_make_a_list():
     rng, x, lists = np.random.default_rng(0), np.arange(10) % 2, []
     for _ in range(40):
