@@ -146,14 +146,16 @@ def _require_saved(path: str) -> None:
         raise ValueError(f"There is no saved fit {path}. Make one with `bayesjax fit --save`.")
 
 
-def load_fit(path: str) -> Any:
+def load_fit(path: str, or_model: bool = False) -> Any:
     from bayesjax.loading import load
+    from bayesjax.tables.labelled import Labelled
     from bayesjax.tables.result import TableFit
 
     _require_saved(path)
     result = load(path)
-    if not isinstance(result, TableFit):
-        raise ValueError(f"{path} is a fit of arrays, with no formula. Open it with bj.load.")
+    if not isinstance(result, Labelled if or_model else TableFit):
+        kind = "a NumPyro model" if isinstance(result, Labelled) else "arrays"
+        raise ValueError(f"{path} is a fit of {kind}, with no formula. Open it with bj.load.")
     return result
 
 

@@ -91,7 +91,7 @@ def rank(
         from bayesjax.cli import writing
 
         writing.check_out(out, saved)
-        table = (result := load_fit(saved)).rank_table(term)
+        table = (result := load_fit(saved, or_model=True)).rank_table(term)
         writing.write(table, out, raw_text)
     count = int((table["s_value"].to_numpy() <= LISTED_RATE).sum())
     say(f"The first {counted(count, 'row')} have a false sign rate of at most {LISTED_RATE:.0%}.")

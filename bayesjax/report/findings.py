@@ -256,7 +256,7 @@ class Findings:
             runs = f"the runs, over {runs} and {counted(len(self.reference), self.subject.noun)}"
         standard = (
             f"ok, with every mean within {MEAN_ERROR} sd and every sd within {SD_ERROR:.0%} of "
-            f"{self.reference_name}, in {SHARE:.0%} of {runs}"
+            f"{self.reference_name}, in at least {SHARE:.0%} of {runs}"
         )
         seconds = min((self.trials[name].seconds for name in tied), default=math.inf)
         if not tied:

@@ -37,6 +37,7 @@ MAX_FAR_MASS = math.erfc(FAR_SCORE * (1 - MAX_SD_ERROR) / math.sqrt(2))
 # With fewer effective draws than this, the corrected moments vouch for nothing.
 MIN_EFFECTIVE_DRAWS = 100
 # k-hat ignores scale, so it counts only where the ratios vary enough to cost this share of draws.
+EQUAL_RATIOS = 1e-3  # in the log
 PARETO_K_EFFICIENCY = 0.25
 
 
@@ -144,7 +145,9 @@ def check_normal(
         log_ratios = target.at_points(fitted.columns(z.T)) - _log_normal(z)
     frame = target.frame.after(fitted)
     mean, sd = frame.base, jnp.linalg.norm(frame.basis, axis=0)
-    found = accuracy(truth, mean, sd) | {"pareto_k": pareto_k(log_ratios)}
+    # The ratios of an exact answer differ only by rounding, which has no tail to fit.
+    shape = jnp.where(jnp.ptp(log_ratios) < EQUAL_RATIOS, 0, pareto_k(log_ratios))
+    found = accuracy(truth, mean, sd) | {"pareto_k": shape}
     share = 1 / jnp.sum(jax.nn.softmax(log_ratios) ** 2) / len(log_ratios)
     heavy = ~(found.pareto_k <= MAX_PARETO_K) & ~(share >= PARETO_K_EFFICIENCY)
     poor = is_poor(found, target.leniency()) | poor_ends(truth, mean, sd, target) | heavy

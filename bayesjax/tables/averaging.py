@@ -71,7 +71,7 @@ class ModelComparison:
     def pareto_k(self) -> np.ndarray:
         """The largest among each group's rows. Above 0.7, `loo` cannot be trusted."""
         np.fmax.at(found := np.full(self.log_evidence.shape, np.nan), self.codes, self.shapes)
-        return found
+        return found + 0.0  # never -0
 
     def summary(self) -> Any:
         """A row for each group and formula.

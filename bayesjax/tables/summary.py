@@ -13,11 +13,16 @@ from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.levels import FactorLevels
 
 ESTIMATES = ("mean", "sd", "lower", "upper", "p_positive")
+_BEST = {"mean_error": 0, "sd_ratio": 1}
 _STATUS_LABELS = [status.label for status in Status]
 
 
 def status_labels(codes: np.ndarray) -> pa.Array:
     return pa.array(_STATUS_LABELS, pa.large_string()).take(codes)
+
+
+def _furthest(values: np.ndarray, best: float) -> np.ndarray:
+    return values[np.arange(len(values)), np.abs(values - best).argmax(1)]
 
 
 def summary_table(
@@ -26,6 +31,8 @@ def summary_table(
     """A row for each group and parameter, with the coefficients first."""
     names, marginals = posterior.parameter_names(terms), list(posterior.blocks.values())
     checks = {name: posterior.checks[name] for name in posterior.method.columns}
+    if posterior.family is None:  # these are of a model's unconstrained values, not of its terms
+        checks |= {n: _furthest(checks[n], best) for n, best in _BEST.items() if n in checks}
     checks = {name: a if a.ndim == 1 else a[:, : len(names)] for name, a in checks.items()}
     return long_table(posterior, groups, names, marginals, level, checks)
 

@@ -9,8 +9,10 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from typer.testing import CliRunner
 
 import bayesjax as bj
+from bayesjax.cli.app import app
 from tests.support.data import quietly
 
 SIZES = {"c": 8, "a": 5, "b": 7}
@@ -44,6 +46,7 @@ def fit():
 
 def test_each_group_has_its_own_posterior_and_evidence(fit):
     summary = fit.summary()
+    assert (summary.pareto_k == 0).all()
     assert list(summary.term[:2]) == ["b[0]", "b[1]"] and list(summary.n[::2]) == [5, 7, 8]
     assert_allclose(summary["mean"], np.ravel([exact(rows)[0] for rows in GROUPS]), atol=1e-6)
     assert_allclose(summary.sd**2, np.ravel([np.diag(exact(r)[1]) for r in GROUPS]), rtol=0.02)
@@ -100,6 +103,7 @@ def test_plots_and_the_page(fit, tmp_path):
 def test_a_saved_fit_predicts_once_it_has_its_model_again(fit, tmp_path):
     fit.save(path := tmp_path / "fit.bjx")
     pd.testing.assert_frame_equal(bj.load(path).summary(), fit.summary())
+    assert CliRunner().invoke(app, ["rank", str(path), "b[1]"]).stdout.count('"ok"') == 3
     with pytest.raises(ValueError, match="model="):
         bj.load(path).predict(TABLE)
     pd.testing.assert_frame_equal(bj.load(path, model=line).predict(TABLE), fit.predict(TABLE))
@@ -137,8 +141,10 @@ def test_init_reaches_a_peak_that_no_random_start_does():
         x = numpyro.sample("x", dist.Normal(edge + 6, 1))
         numpyro.factor("wall", 1e-9 * jnp.log(x - edge))
 
+        numpyro.deterministic("gap", x - edge)
+
     post = bj.fit_model(far, {"edge": [1e4, 2e4]}, LAPLACE, init={"x": [10_003, 20_003]})
-    assert_allclose(post.sites["x"].mean, [10_006, 20_006], atol=0.01)
+    assert_allclose(post.summary()["mean"], [10_006, 6, 20_006, 6], atol=0.01)
 
 
 @pytest.mark.parametrize(
