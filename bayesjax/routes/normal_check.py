@@ -36,8 +36,8 @@ FAR_SCORE = 2.576
 MAX_FAR_MASS = math.erfc(FAR_SCORE * (1 - MAX_SD_ERROR) / math.sqrt(2))
 # With fewer effective draws than this, the corrected moments vouch for nothing.
 MIN_EFFECTIVE_DRAWS = 100
-# k-hat ignores scale, so it counts only where the ratios vary enough to cost this share of draws.
 EQUAL_RATIOS = 1e-3  # in the log
+# k-hat ignores scale, so it counts only where the ratios vary enough to cost this share of draws.
 PARETO_K_EFFICIENCY = 0.25
 
 
