@@ -79,6 +79,7 @@ def test_it_agrees_with_its_own_log_probability(name):
 @pytest.mark.slow(
     "nuts", "svgd", "svi", "beta", "gamma", "student_t-laplace", "negative_binomial-mcmc"
 )
+@pytest.mark.slow("negative_binomial", "ordinal-laplace")
 def test_each_route_finds_the_posterior(name, method):
     post, (mean, sd) = fitted(name, method), truth(name)
     assert post.ok.all() or (method == bj.Laplace() and post.status == bj.Status.POOR_APPROXIMATION)
@@ -104,6 +105,7 @@ def test_a_bad_problem_changes_no_other_s_answer(name):
 @each_family
 @pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial", "beta")
 @pytest.mark.slow("gamma")
+@pytest.mark.slow("binomial")
 def test_a_saved_table_predicts_and_exports_as_scipy_does(name, tmp_path):
     case, given, file, saved = CASES[name], arguments(name), tmp_path / "d.csv", tmp_path / "f.bjx"
     table = pd.DataFrame(X, columns=list("abc")).assign(y=given["y"], n=TRIALS)

@@ -76,6 +76,7 @@ def test_ordinal(countries):
     assert_allclose(post.cutpoints.sd[0], theirs.bse.iloc[2], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_predictors_for_sigma(countries):
     """Weighted least squares and a gamma regression of the squared residuals, in turn."""
     post = fit("lifeExp ~ income + year", countries, sigma="~ continent")

@@ -18,6 +18,7 @@ from tests.support import dense
 from tests.support.data import D_X, D_Y, flagged, quietly, regressions
 
 
+@pytest.mark.slow
 def test_student_t_finds_the_mode_that_outliers_of_high_leverage_hide():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(64, 60))
