@@ -26,8 +26,9 @@ MODULES = [
     for path in sorted((ROOT / "bayesjax").rglob("*.py"))
     if ">>> " in path.read_text(encoding="utf-8")
 ]
-SLOW_PAGES = "comparing pooling multilevel large-data extending saving over-time own-model command"
-SLOW_PAGES += " models"
+SLOW_PAGES = (
+    "comparing pooling multilevel large-data extending saving over-time own-model command models"
+)
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
 

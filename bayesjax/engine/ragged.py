@@ -46,9 +46,13 @@ class Membership:
     def sizes(self) -> np.ndarray:
         return np.bincount(self.codes.astype(np.intp) + 1, minlength=self.count + 1)[1:]
 
-    def pieces(self, skip_empty: bool = False, lengths: np.ndarray = LENGTHS) -> Iterator[Piece]:
+    def in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows, sorted by group, and where each group starts among them."""
         order = np.argsort(self.codes, kind="stable")
-        starts = len(order) - self.sizes.sum() + np.cumsum(self.sizes) - self.sizes
+        return order, len(order) - self.sizes.sum() + np.cumsum(self.sizes) - self.sizes
+
+    def pieces(self, skip_empty: bool = False, lengths: np.ndarray = LENGTHS) -> Iterator[Piece]:
+        order, starts = self.in_order()
         order = np.append(order, 0)
         lengths = lengths[np.searchsorted(lengths, self.sizes)]
         wanted = (self.sizes > 0) | (not skip_empty)

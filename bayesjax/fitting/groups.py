@@ -122,8 +122,8 @@ def predict_groups(
     rows = post.check_new_rows(rows.X, rows.y, "X", *(getattr(rows, n) for n in OPTIONAL))[0]
     result: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(codes), np.nan))
     result["status"], done = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32), 0
+    own = replace(rows, X=None, varying=None)
     for piece, pred in predicted_pieces(post, rows, codes):
-        own = replace(rows, X=None, varying=None)
         columns, where = read(pred, jax.tree.map(piece.gather, own)), piece.rows[piece.real]
         for name, values in (columns | {"status": pred.row_status}).items():
             result[name][where] = values[piece.real]
@@ -172,9 +172,8 @@ def loo_columns(
     for at, loo in parts:
         codes = np.setdiff1d(loo.row_status, [Status.MISSING_INPUT])
         statuses = reduce(worst, (c * (loo.row_status == c).any(1) for c in codes), loo.status)
-        own = loo.elpd, loo.se, np.fmax.reduce(loo.pareto_k, axis=1), n[at], statuses
-        for into, values in zip(found.values(), own, strict=True):
-            into[at] = values
+        found["elpd"][at], found["se"][at], found["status"][at] = loo.elpd, loo.se, statuses
+        found["pareto_k"][at] = np.fmax.reduce(loo.pareto_k, axis=1)
         report("Leaving rows out", done := done + len(at), len(post))
     return found
 

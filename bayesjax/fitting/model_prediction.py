@@ -217,11 +217,16 @@ class ModelPrediction:
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The central interval for a new value."""
-        return (ends := self._ask(_intervals, self._tails(level)))[..., 0], ends[..., 1]
+        return self.both_intervals(level)[0]
 
     def mean_interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The central interval for its expectation."""
-        return (ends := self._ask(_intervals, self._tails(level)))[..., 2], ends[..., 3]
+        return self.both_intervals(level)[1]
+
+    def both_intervals(self, level: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """`interval` and `mean_interval`, from one run of the model."""
+        ends = self._ask(_intervals, self._tails(level))
+        return (ends[..., 0], ends[..., 1]), (ends[..., 2], ends[..., 3])
 
     def cdf(self, y: Any) -> Array:
         return self._at(_cdf, y)

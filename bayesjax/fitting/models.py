@@ -167,9 +167,9 @@ def _rows_of(model: Model, given: Arguments) -> tuple[list[str], bool]:
 
 def _independent(model: Model, given: Arguments, sites: dict[str, Site]) -> bool:
     assert given.members is not None
-    sizes, order = given.members.sizes, np.argsort(given.members.codes, kind="stable")
+    order, starts = given.members.in_order()
+    sizes = given.members.sizes
     some = np.flatnonzero(sizes)
-    starts = len(order) - sizes.sum() + np.cumsum(sizes) - sizes
     tried = order[starts[some, None] + sizes[some, None] * np.arange(TRIED_ROWS) // TRIED_ROWS]
     rows = {name: a[tried] for name, a in given.rows.items()}
     own = {name: a[some] for name, a in given.own.items()}

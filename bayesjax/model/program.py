@@ -137,7 +137,7 @@ def row_by_row(rows: dict, own: dict, program: Program, shared: Any) -> tuple[Ar
     Only then can padding be masked, and a new row be predicted whatever rows come with it.
     """
     u = jnp.asarray(np.random.default_rng(0).uniform(0.2, 0.8, program.size))
-    target = raw_target(rows | own, replace(program, padded=()), shared, u.dtype)
+    target = raw_target(rows | own, program, shared, u.dtype)
     values = constrain_fn(*target._call(u))
 
     def seen(rows: dict) -> dict[str, Array]:

@@ -18,7 +18,7 @@ from bayesjax.report.routes import Entry
 from bayesjax.routes.base import Route
 from bayesjax.routes.descent import Descent
 from bayesjax.tables.groups import GroupKeys
-from bayesjax.tables.summary import key_names, status_labels
+from bayesjax.tables.summary import after_keys, status_labels
 
 # Good enough: ok, with every mean within this many sds and every sd within this share of its value,
 MEAN_ERROR, SD_ERROR = 0.1, 0.1
@@ -50,9 +50,14 @@ class Subject:
 
     @staticmethod
     def of_table(
-        layout: tuple, terms: list[str], every: GroupKeys, chosen: np.ndarray, *named: str
+        layout: tuple,
+        terms: list[str],
+        every: GroupKeys,
+        chosen: np.ndarray,
+        title: str,
+        library: str,
     ) -> "Subject":
-        labels, (title, library) = list(map(every.label, chosen)), named
+        labels = list(map(every.label, chosen))
         return Subject(
             layout, terms, labels, chosen, len(every), title, library, every.take(chosen)
         )
@@ -69,8 +74,7 @@ class Subject:
     def table(self, problem: np.ndarray, columns: dict[str, Any]) -> pa.Table:
         """The columns, after the keys of each row's problem."""
         keys = {"problem": self.positions} if self.groups is None else self.groups.keys
-        named = zip(key_names(keys, columns), keys.values(), strict=True)
-        return pa.table({name: values.take(problem) for name, values in named} | columns)
+        return after_keys({name: values.take(problem) for name, values in keys.items()}, columns)
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class Trial:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Findings:
-    """Each route's time and errors; docs/choosing-a-route.md defines the measures.
+    """Each route's time and errors; docs/comparing.md defines the measures.
 
     A run is one problem under one seed, and is scored by its worst parameter.
 

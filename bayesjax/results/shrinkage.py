@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from bayesjax.engine.tiles import slices
+from bayesjax.model.pooling.noise import LOG_DF_PRIOR
 from bayesjax.results.marginals import Marginal
 
 MAX_DF = 1e4
@@ -23,7 +24,6 @@ TEACHERS, CHUNK = 50_000, 20_000  # problems that the mixture is learnt from, an
 # Responses on the same rows are correlated, so by chance all their errors can be wider at once than
 # each one's scale says. The scales may be multiplied by one of these, judged on so many problems.
 INFLATIONS, INFLATION_TEACHERS = np.linspace(1, 1.5, 11), 5000
-DF_PRIOR = 2.3, 1.0  # the mean and sd of the log df of the scales' population, as under `Pooled`
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Estimates:
             own, ratio = np.exp(u[0]), np.log(df) + logs - u[0] - u[1]
             each = df * ratio - (df + own) * np.logaddexp(0, ratio)
             total = np.sum(each / 2 - special.betaln(df / 2, own / 2))
-            return ((u[0] - DF_PRIOR[0]) ** 2 / (2 * DF_PRIOR[1] ** 2) - total) / len(df)
+            return ((u[0] - LOG_DF_PRIOR[0]) ** 2 / (2 * LOG_DF_PRIOR[1] ** 2) - total) / len(df)
 
         start, bounds = [1.0, np.median(logs)], [(-5, np.log(MAX_DF)), (None, None)]
         own, square = np.exp(optimize.minimize(loss, start, bounds=bounds).x)

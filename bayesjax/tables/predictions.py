@@ -21,7 +21,7 @@ from bayesjax.reduce.rows import Rows
 from bayesjax.results.marginals import tail_probability
 from bayesjax.tables.rows import TableArrays, later_rows
 from bayesjax.tables.streaming.reduction import MAX_NOTES
-from bayesjax.tables.summary import key_names, status_labels
+from bayesjax.tables.summary import after_keys, status_labels
 from bayesjax.tables.timing import latest_before
 
 Keep = str | Sequence[str]
@@ -50,9 +50,10 @@ def after_kept(
     source: Source, keep: Sequence[str], columns: dict[str, Any], each: int = 1
 ) -> pa.Table:
     """The table's own columns as they were, each row `each` times, and then the `columns`."""
-    kept = (source.fetch(source.position(name)) for name in keep)
-    kept = (a if each == 1 else a.take(np.arange(source.rows).repeat(each)) for a in kept)
-    return pa.table(dict(zip(key_names(keep, columns), kept, strict=True)) | columns)
+    kept = {name: source.fetch(source.position(name)) for name in keep}
+    if each > 1:
+        kept = {name: a.take(np.arange(source.rows).repeat(each)) for name, a in kept.items()}
+    return after_keys(kept, columns)
 
 
 def predicted_rows(

@@ -60,7 +60,7 @@ def effects_table(
     columns["status"] = status_labels(posterior.status[group[row]])
     keys = groups.take(group[row]).keys
     keys |= {name: a.take(own[row]) for name, a in levels.keys.keys.items() if name not in by}
-    return pa.table(dict(zip(key_names(keys, columns), keys.values(), strict=True)) | columns)
+    return after_keys(keys, columns)
 
 
 def long_table(
@@ -88,15 +88,17 @@ def long_table(
     if posterior.method.reaches_tails:
         scores = [-each.score(0.0).reshape(len(groups), -1) for each in marginals]
         columns["z_positive"] = np.hstack(scores).ravel()
-    keys = zip(key_names(groups.keys, columns), groups.keys.values(), strict=True)
-    return pa.table({name: values.take(group) for name, values in keys} | columns)
+    return after_keys(groups.take(group).keys, columns)
 
 
 def keyed(groups: GroupKeys, columns: dict[str, Any]) -> pa.Table:
     """The columns after the keys, with any `status` in words."""
     columns = {n: status_labels(a) if n == "status" else a for n, a in columns.items()}
-    keys = zip(key_names(groups.keys, columns), groups.keys.values(), strict=True)
-    return pa.table(dict(keys) | columns)
+    return after_keys(groups.keys, columns)
+
+
+def after_keys(keys: Mapping[str, Any], columns: dict[str, Any]) -> pa.Table:
+    return pa.table(dict(zip(key_names(keys, columns), keys.values(), strict=True)) | columns)
 
 
 def key_names(by: Collection[str], taken: Collection[str]) -> list[str]:

@@ -69,17 +69,32 @@ def truth(name):
 
 
 @each_family
-@pytest.mark.slow("student_t", "bernoulli", "poisson", "gamma", "beta")
-@pytest.mark.slow("negative_binomial", "ordinal", "heteroscedastic")
+@pytest.mark.slow(
+    "student_t",
+    "bernoulli",
+    "poisson",
+    "gamma",
+    "beta",
+    "negative_binomial",
+    "ordinal",
+    "heteroscedastic",
+)
 def test_it_agrees_with_its_own_log_probability(name):
     bj.check_family(CASES[name].family)
 
 
 @pytest.mark.parametrize(("name", "method"), PAIRS)
 @pytest.mark.slow(
-    "nuts", "svgd", "svi", "beta", "gamma", "student_t-laplace", "negative_binomial-mcmc"
+    "nuts",
+    "svgd",
+    "svi",
+    "beta",
+    "gamma",
+    "student_t-laplace",
+    "negative_binomial-mcmc",
+    "negative_binomial",
+    "ordinal-laplace",
 )
-@pytest.mark.slow("negative_binomial", "ordinal-laplace")
 def test_each_route_finds_the_posterior(name, method):
     post, (mean, sd) = fitted(name, method), truth(name)
     assert post.ok.all() or (method == bj.Laplace() and post.status == bj.Status.POOR_APPROXIMATION)
@@ -90,8 +105,7 @@ def test_each_route_finds_the_posterior(name, method):
 
 
 @each_family
-@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial")
-@pytest.mark.slow("gamma", "beta")
+@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial", "gamma", "beta")
 def test_a_bad_problem_changes_no_other_s_answer(name):
     given = arguments(name)
     y = np.stack([given["y"], given["y"]])
@@ -103,9 +117,9 @@ def test_a_bad_problem_changes_no_other_s_answer(name):
 
 
 @each_family
-@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial", "beta")
-@pytest.mark.slow("gamma")
-@pytest.mark.slow("binomial")
+@pytest.mark.slow(
+    "bernoulli", "poisson", "student_t", "negative_binomial", "beta", "gamma", "binomial"
+)
 def test_a_saved_table_predicts_and_exports_as_scipy_does(name, tmp_path):
     case, given, file, saved = CASES[name], arguments(name), tmp_path / "d.csv", tmp_path / "f.bjx"
     table = pd.DataFrame(X, columns=list("abc")).assign(y=given["y"], n=TRIALS)

@@ -57,8 +57,7 @@ def coin(heads):
 
 
 @pytest.mark.parametrize("method", [bj.MCMC(), bj.SVI(), bj.SVGD()], ids=lambda m: type(m).__name__)
-@pytest.mark.slow("SVGD", "SVI")
-@pytest.mark.slow("MCMC")
+@pytest.mark.slow("SVGD", "SVI", "MCMC")
 def test_the_coin_by_each_route(method):
     exact, p = (
         bj.beta_binomial([6, 14], 20),

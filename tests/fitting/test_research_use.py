@@ -26,8 +26,7 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
-@pytest.mark.slow("quadrature", "hmc")
-@pytest.mark.slow("laplace")
+@pytest.mark.slow("quadrature", "hmc", "laplace")
 def test_clean_data_make_no_nan(name):
     with jax.debug_nans(True):
         post = quietly(FITS[name], Y)
@@ -58,8 +57,7 @@ PRIORS = {
 
 
 @pytest.mark.parametrize("name", PRIORS)
-@pytest.mark.slow("joint", "sigma")
-@pytest.mark.slow("one of a list")
+@pytest.mark.slow("joint", "sigma", "one of a list")
 def test_a_prior_with_one_batched_argument_passes_through_vmap(name):
     values = np.linspace(0.5, 2, B)
     found = jax.jit(jax.vmap(lambda *given: bj.fit(*given).coef.mean))(X, Y, PRIORS[name](values))

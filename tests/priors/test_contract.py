@@ -101,8 +101,7 @@ def test_every_prior_has_a_case():
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.slow("horseshoe", "between")
-@pytest.mark.slow("negative", "weak")
+@pytest.mark.slow("horseshoe", "between", "negative", "weak")
 def test_the_default_route_finds_the_posterior(name):
     post, case = fitted(name), CASES[name]
     assert_array_equal(post.status, [bj.Status.OK, bj.Status.INVALID_DATA])
@@ -122,8 +121,7 @@ def test_the_default_route_finds_the_posterior(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.slow("between", "independent", "pooled", "weak")
-@pytest.mark.slow("negative", "horseshoe")
+@pytest.mark.slow("between", "independent", "pooled", "weak", "negative", "horseshoe")
 def test_the_command_saves_a_fit_that_predicts_exports_and_plots(name, tmp_path):
     table, file, saved = (
         pd.DataFrame({"x": X[:, 1], "y": Y}),
@@ -157,7 +155,6 @@ def test_the_command_saves_a_fit_that_predicts_exports_and_plots(name, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["negative", "horseshoe"])
-@pytest.mark.slow("horseshoe")
 @pytest.mark.slow
 def test_a_normal_route_reports_a_curved_prior_on_its_own_scale_under_jit(name):
     fit = jax.jit(lambda y, prior: bj.fit(X, y, prior, method=bj.SVI(), key=0))

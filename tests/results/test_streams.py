@@ -26,8 +26,7 @@ def streamed(X, y, prior, step=1, **options):
 
 
 @pytest.mark.usefixtures("reducer", "x64")
-@pytest.mark.slow("portable")
-@pytest.mark.slow("kernel")
+@pytest.mark.slow("portable", "kernel")
 def test_single_rows_give_one_fit_whether_ordinary_missing_surprising_or_broken():
     X, y, _ = regressions(n=45)  # past one fresh solution, and not at another
     y[0, 40], X[1, 38], X[3, 41, 1] = np.nan, 1e6 * X[1, 38], np.inf

@@ -174,8 +174,7 @@ def test_a_posterior_is_a_scan_carry_that_starts_flagged():
 
 
 @pytest.mark.parametrize("rows", [2, 12])
-@pytest.mark.slow("12")
-@pytest.mark.slow("2")
+@pytest.mark.slow("12", "2")
 def test_derivatives_through_a_shared_design_under_vmap(rows, x64):
     X, y, _ = regressions()
     design, y = X[0, :rows], y[:, :rows]

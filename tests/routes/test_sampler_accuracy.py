@@ -21,7 +21,6 @@ pytestmark = pytest.mark.usefixtures("optimised")
         ("mcmc", "dogs-dogs"),
     ],
 )
-@pytest.mark.slow("nuts", "dogs")
 @pytest.mark.slow
 def test_posteriordb(reference, route, name):
     row = accuracy.against_reference(route, name, posteriordb(reference, name))
@@ -35,7 +34,6 @@ def test_against_the_exact_route_from_heavy_tails_to_many_rows():
 
 
 @pytest.mark.parametrize("family", ["student_t", "binomial"])
-@pytest.mark.slow("student_t")
 @pytest.mark.slow
 def test_calibration(family):
     row = calibration.calibrate("auto", family, count=100)

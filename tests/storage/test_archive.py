@@ -35,10 +35,20 @@ def file(tmp_path):
     sorted((kind, version) for version in range(1, VERSION + 1) for kind in kinds_of(version)),
 )
 @pytest.mark.slow(
-    "table-pooled-1", "table-pooled-2", "weak", "student", "multilevel", "pooled-1", "quadrature-1"
-)
-@pytest.mark.slow(
-    "quadrature-2", "auto-2", "dispersions", "over-time", "ordinal", "sigma", "horseshoe"
+    "table-pooled-1",
+    "table-pooled-2",
+    "weak",
+    "student",
+    "multilevel",
+    "pooled-1",
+    "quadrature-1",
+    "quadrature-2",
+    "auto-2",
+    "dispersions",
+    "over-time",
+    "ordinal",
+    "sigma",
+    "horseshoe",
 )
 def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
     folder = FORMATS / str(version)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesjax.report.named import named
 from bayesjax.report.plots import style
+from bayesjax.report.plots.groups import estimates
 from bayesjax.report.plots.style import BLUE, GREY, INK, MAX_VECTOR_MARKS, ORANGE, plain
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.timing import series_of
@@ -75,9 +76,7 @@ def plot_over_time(
     else:
         raise ValueError("This fit is not over time; fit it with time=.")
     post, j = whole.post[at], whole.parameter(term)
-    mean, low, high = post.gathered(lambda each: np.stack([each.mean, *each.interval(level)]))[
-        ..., j
-    ]
+    mean, low, high = estimates(post, j, level)
     if not (known := np.isfinite(low + high)).any():
         raise style.NothingToPlot(f"No time has an estimate of {plain(whole.parameters[j])!r}.")
     raster = {"rasterized": len(x) > 10 * MAX_VECTOR_MARKS}

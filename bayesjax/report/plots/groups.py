@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesjax.reading.errors import counted, listed
-from bayesjax.report.named import Named, named
+from bayesjax.report.named import named
 from bayesjax.report.plots import style
 from bayesjax.report.plots.style import BLUE, GREY, INK, MAX_VECTOR_MARKS, ORANGE, plain
 
@@ -15,9 +15,9 @@ MAX_LABELS = 40
 MAX_INTERVALS = 5000
 
 
-def _estimates(whole: Named, j: int, level: float) -> np.ndarray:
+def estimates(post: Any, j: int, level: float) -> np.ndarray:
     """The means and the intervals' ends, `(3, groups)`."""
-    return whole.post.gathered(lambda each: np.stack([each.mean, *each.interval(level)]))[..., j]
+    return post.gathered(lambda each: np.stack([each.mean, *each.interval(level)]))[..., j]
 
 
 def _limits(low: np.ndarray, high: np.ndarray, tail: float) -> tuple[float, float]:
@@ -35,7 +35,7 @@ def plot_forest(result: Any, term: Any = None, *, level: float = 0.95, ax: Any =
     """
     whole = named(result)
     j = whole.parameter(term)
-    values = _estimates(whole, j, level)
+    values = estimates(whole.post, j, level)
     return _forest(
         ax, plain(whole.parameters[j]), values, whole.post.ok, whole.label, "group", level
     )

@@ -74,13 +74,10 @@ class ModelCase:
             held = {n: np.repeat(typical(a)[None], len(along), 0) for n, a in given.rows.items()}
             given = _with_rows(given, held | {x: along})
         pred, order = self.post.asking(given, self.site, new=False), np.argsort(along)
-        ends = (
-            np.array(each)[:, 0, order]
-            for each in (pred.interval(level), pred.mean_interval(level))
-        )
+        new, mean = np.array(pred.both_intervals(level))[:, :, 0, order]
         labels = plain(x) + HELD * (gridded and len(choices) > 1), plain(self.response), "data"
         points = values, self.columns[self.response]
-        return Line(along[order], pred.mean[0, order], next(ends), next(ends), points, labels)
+        return Line(along[order], pred.mean[0, order], new, mean, points, labels)
 
     def replicates(self, key: Any, count: int) -> np.ndarray:
         return np.asarray(self.post.asking(self.given, self.site, new=False).sample(key, count)[0])

@@ -69,15 +69,19 @@ class ModelPosterior(Posterior):
         site = next(iter(observed)) if site is None else site
         return site, observed.get(site)
 
+    def responses(self, site: str) -> set[str | None]:
+        """The arguments that a prediction of `site` can do without."""
+        observed = dict(self.facts.observed)
+        return {observed[site]} if site in observed else set(observed.values())
+
     def asking(self, given: Arguments, site: str | None, new: bool) -> ModelPrediction:
         """Unless the arguments are `new`, they are the fitted ones, with the responses."""
         if self.shape != (given.count,):
             raise ValueError(
                 f"these arguments are for {given.count:,} problems, but the fit has {self.shape}"
             )
-        site, response = self.chosen_site(site)
-        observed = dict(self.facts.observed)
-        optional = ({response} if site in observed else set(observed.values())) if new else set()
+        site = self.chosen_site(site)[0]
+        optional = self.responses(site) if new else set()
         absent = [name for name in self.facts.arguments if name not in given.names]
         for name in set(absent) - optional:
             raise ValueError(f"the fit used {name!r}, so pass it here too, in data or in shared=")

@@ -69,12 +69,10 @@ class ModelFit(Labelled):
         **reading: Any,
     ) -> Any:
         """The observed site, or another `site`, for each row of `data`, as `TableFit.predict`."""
-        post, (site, response) = self.posterior, self.posterior.chosen_site(site)
-        observed = dict(post.facts.observed)
-        without = {response} if site in observed else set(observed.values())
+        post, site = self.posterior, self.posterior.chosen_site(site)[0]
         options, keep = read_options(reading, self.predict), names_of(keep)
         data = whole_table(data, [EVERY_COLUMN], options)
-        read, codes, given = self.read(data, options, without)
+        read, codes, given = self.read(data, options, post.responses(site))
         kept, values = (
             np.flatnonzero(read.complete & (codes >= 0)),
             np.full((len(codes), 7), np.nan),
