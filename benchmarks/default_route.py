@@ -123,10 +123,11 @@ def gene_counts(options: Options) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
 
 
-def pydeseq2(options: Options, genes: int) -> dict[str, np.ndarray]:
+def pydeseq2(options: Options, genes: int, work: str) -> dict[str, np.ndarray]:
+    """`work` is "tests", or "list" for its filtered and adjusted p-values too."""
     with tempfile.TemporaryDirectory() as name:
         script, out = Path(__file__).with_name("deseq_peer.py"), Path(name, "out.npz")
-        given = script, options.reference / "real", str(genes), out
+        given = script, options.reference / "real", str(genes), out, work
         subprocess.run([str(options.deseq_python), "-P", *given], check=True)
         with np.load(out) as peer:
             return dict(peer)
@@ -155,7 +156,7 @@ def rnaseq(options: Options) -> list[Row]:
     ours["unranked"] = int(np.sum(~np.isfinite(male.z_positive[ok])))
     if not options.deseq_python:
         return [ours, {"name": "pydeseq2", "skipped": "give --deseq-python"}]
-    peer = pydeseq2(options, len(counts))
+    peer = pydeseq2(options, len(counts), "tests")
     gap, seconds = (abs(peer["coef"] - male["mean"]) / male.sd)[expressed], float(peer["seconds"])
     row = {"name": "pydeseq2", "median_gap_in_sds": float(gap.median()), "seconds": seconds}
     return [ours, row | {"speedup": seconds / ours["seconds"]}]

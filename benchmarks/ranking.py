@@ -125,7 +125,7 @@ def rnaseq(options: Options) -> list[Row]:
     own["first"] = list(ranked.response[:8])
     if not options.deseq_python:
         return [own, {"name": "pydeseq2", "skipped": "give --deseq-python"}]
-    peer = pydeseq2(options, counts.shape[1])
+    peer = pydeseq2(options, counts.shape[1], "list")
     order, theirs = (
         counts.columns[np.argsort(-np.abs(peer["stat"]))],
         set(counts.columns[peer["padj"] <= RATE]),

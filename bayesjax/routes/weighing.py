@@ -110,11 +110,10 @@ def judged(
     terms -= jnp.sum(terms * mass[None], axis=2, keepdims=True)
     real = SCRAMBLINGS * jnp.einsum("tpb,psb->tps", terms, found.mass).var(2, ddof=1) + 1 / draws
     squares = histogram.histograms(found.standard, weights**2)[:, 0]
-    independent = jnp.sum(terms**2 * squares[None], axis=2)
+    independent = jnp.sum(terms**2 * squares[None], axis=2) + 1 / draws
     slopes = jnp.stack(
         [(knots[:, e + 1] - knots[:, e - 1]) / float(SCORES[e + 1] - SCORES[e - 1]) for e in ENDS]
     )
-    # No later stage keeps more draws, so only the weights answer for a long tail's end.
     ends = independent[2:] * (slopes / (scale * END_DENSITY)) ** 2
 
     # Mirrored points are not independent, so the tail is that of their pairs.
@@ -122,9 +121,7 @@ def judged(
     varies, shape = found.sd > 0, pareto_k(jnp.log(pairs.ravel()))
     strictness = 1 if target.is_log_concave else STRICTNESS
     needed = MIN_ESS * target.needs
-    close = (real * needed < 1).all(0) & ((independent + 1 / draws) * strictness * needed < 1).all(
-        0
-    )
+    close = (real * needed < 1).all(0) & (independent * strictness * needed < 1).all(0)
     close &= (ends * target.needs < MAX_END_ERROR**2).all(0)
     heavy = ~(shape <= MAX_PARETO_K) & (weights.max() * count > HEAVY_WEIGHT)
     sound = (close | ~varies).all() & varies.any() & jnp.isfinite(found.mean + found.sd).all()
