@@ -61,9 +61,7 @@ def pytest_configure(config):
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if hasattr(config, "cache"):
         # Compiling is most of the suite's time. Workers and commands share the programs.
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(config.cache.mkdir("xla"))
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        os.environ["BAYESJAX_CACHE"] = str(config.cache.mkdir("bayesjax"))
 
 
 @pytest.fixture(scope="session")
@@ -104,13 +102,16 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(record)
 
 
-@pytest.fixture(params=["lapack", "kernel", "portable"])
+@pytest.fixture(params=["numpy", "lapack", "kernel", "portable"])
 def reducer(request, monkeypatch):
-    """Send input of any size down one of the three ways to a factor; the last is a GPU's."""
+    """Send input of any size down one of the four ways to a factor; the last is a GPU's."""
     if jax.default_backend() != "cpu" and request.param != "portable":
         pytest.skip("an accelerator has only the portable way")
     threshold = 0 if request.param == "kernel" else 2**62
     monkeypatch.setattr("bayesjax.engine.kernels.MIN_VALUES", threshold)
+    monkeypatch.setattr(
+        "bayesjax.engine.kernels.MAX_PLAIN_WORK", 2**62 * (request.param == "numpy") - 1
+    )
     monkeypatch.setattr("bayesjax.numerics.lowering.PORTABLE", request.param == "portable")
     with WAY(request.param):
         yield

@@ -19,7 +19,7 @@ from bayesjax.report.fit_page import fit_page
 from bayesjax.report.markup import Section, svg
 from bayesjax.report.plots.groups import plot_shrinkage
 from bayesjax.tables.fit import fit_table
-from bayesjax.tables.progress import showing_progress
+from bayesjax.engine.progress import showing_progress
 from bayesjax.tables.result import TableFit
 
 FORMULA = "arr_delay ~ dep_delay + distance"

@@ -34,7 +34,7 @@ def predict(
         from bayesjax.cli import writing
         from bayesjax.reading.options import read_options
         from bayesjax.tables.predictions import Asked, predictions
-        from bayesjax.tables.progress import showing_progress
+        from bayesjax.engine.progress import showing_progress
 
         check_level(level)
         writing.check_out(out, data, saved)

@@ -22,26 +22,24 @@ from jax.sharding import NamedSharding, PartitionSpec
 from bayesjax.engine import devices
 from bayesjax.engine.axes import flat_take, lift, spread
 from bayesjax.engine.machine import require_own_threads
-from bayesjax.engine.progress import report
+from bayesjax.engine.programs import compiled, is_brief
+from bayesjax.engine.progress import report, showing_progress
 from bayesjax.engine.ragged import assemble
 from bayesjax.engine.shelf import fetched, stocked_values
 from bayesjax.engine.tiles import (
-    CACHE_BYTES,
     DEVICE_TILES_AT_ONCE,
     STRAIGHT_VALUES,
-    compiled_tile,
     piece_size,
     program_tiles,
     run_tiles,
     slices,
+    tile_plan,
 )
 from bayesjax.numerics.arrays import Shape, cast, compact, has_jax, on_host
 from bayesjax.numerics.lowering import over_axes
 
-SMALL_TILE_BYTES = CACHE_BYTES // 4
-_programs: set[int] = set()  # the hashes of those that have run
 
-
+@showing_progress("Computing")
 def map_problems(
     fn: Callable[..., Any],
     batch: Shape,
@@ -212,6 +210,10 @@ def _one_tile(
     fn: Callable[..., Any], tree: Any, axes: tuple[Any, ...], size: int, dtype: Any, leaves: Any
 ) -> Any:
     """One tile. An output that depends only on shared input comes back once, not `size` times."""
+    call, leaves = _on_leaves(fn, tree), cast(leaves, dtype)
+    if size == 1:  # `vmap` would nearly double the time that tracing takes
+        own = (a if axis is None else a[0] for a, axis in zip(leaves, axes, strict=True))
+        return jax.tree.map(lambda a: jnp.asarray(a)[None], call(*own))
     varies: list[bool] = []
     probe = custom_vmap(lambda outputs: outputs)
 
@@ -220,8 +222,7 @@ def _one_tile(
         varies[:] = jax.tree.leaves(batched[0])
         return outputs, batched[0]
 
-    call = _on_leaves(fn, tree)
-    result = jax.vmap(lambda *a: probe(call(*a)), axes, axis_size=size)(*cast(leaves, dtype))
+    result = jax.vmap(lambda *a: probe(call(*a)), axes, axis_size=size)(*leaves)
     outputs, structure = jax.tree.flatten(result)
     flags = varies or [False] * len(outputs)
     return jax.tree.unflatten(
@@ -241,15 +242,6 @@ def _sharded_tile(
     return devices.on_each_shard(call, sharding, specs)(*leaves)
 
 
-_run_tile = jax.jit(_sharded_tile, static_argnums=range(6))
-# A small batch spends its time compiling, which takes half as long without optimisation.
-_run_small_tile = jax.jit(
-    _sharded_tile,
-    static_argnums=range(6),
-    compiler_options={"xla_backend_optimization_level": 0},
-)
-
-
 def _run_tiles(
     fn: Callable[..., Any],
     tree: Any,
@@ -267,11 +259,9 @@ def _run_tiles(
     shared = sum(map(math.prod, cores)) - own
     ways = jax.local_device_count() if 0 in axes and count > 1 else 1
     accelerated = devices.on_accelerator()
-    each = compiled_tile(-(-count // ways), (own + work) * dtype.itemsize)
-    each = 1 if 0 not in axes else each if tile is None or accelerated else tile
-    small = tile is None and (each * (own + work) + shared) * dtype.itemsize <= SMALL_TILE_BYTES
-    run, size = _run_small_tile if small else _run_tile, each * ways
-    sharding = devices.over_all_devices() if ways > 1 else None
+    each, quick = tile_plan(-(-count // ways), own, work, shared, dtype.itemsize, tile, is_brief())
+    each = each if 0 in axes else 1
+    size, sharding = each * ways, devices.over_all_devices() if ways > 1 else None
 
     def load(leaf: np.ndarray, core: Shape, axis: int | None, part: slice) -> np.ndarray:
         if axis is None:
@@ -284,20 +274,23 @@ def _run_tiles(
         index = np.minimum(np.arange(part.start, part.start + size), count - 1)
         return full[np.unravel_index(index, batch or (1,))]
 
-    def compute(part: slice) -> Any:
-        inputs = [load(*one, part) for one in zip(leaves, cores, axes, strict=True)]
-        with on_host():
-            return jax.tree.map(np.asarray, run(fn, tree, axes, each, dtype, sharding, inputs))
+    def inputs(part: slice) -> list[np.ndarray]:
+        return [load(*one, part) for one in zip(leaves, cores, axes, strict=True)]
 
     parts = slices(count, size) if count and 0 in axes else [slice(0, count)]
     report(label, 0, count)
+    with on_host():
+        static, on = (fn, tree, axes, each, dtype, sharding), jax.local_devices()[:ways]
+        program = compiled(_sharded_tile, static, inputs(parts[0]), quick, on)
     results: list[np.ndarray] = []
     varies: list[bool] = []
     structures: list[Any] = []
     lock = Lock()
 
     def store(part: slice) -> None:
-        outputs, structure = jax.tree.flatten(compute(part))
+        with on_host():
+            found, structure = jax.tree.flatten(program(inputs(part)))
+        outputs = list(map(np.asarray, found))
         with lock:
             if not structures:
                 structures.append(structure)
@@ -310,12 +303,6 @@ def _run_tiles(
             if own:
                 result[part] = output[: part.stop - part.start]
 
-    # A program's first tile runs alone, so that only one thread compiles it.
-    program = hash((fn, tree, axes, each, dtype, *cores))
-    if program not in _programs:
-        store(parts[0])
-        report(label, parts.pop(0).stop, count)
-        _programs.add(program)
     run_tiles(store, parts, label, DEVICE_TILES_AT_ONCE if accelerated else None)
     shaped = [
         a.reshape((batch if v else (1,) * rank) + a.shape[1:])

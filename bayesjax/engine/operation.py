@@ -34,7 +34,8 @@ class Operation:
 
     `careful` and `quick` are JAX functions of one problem, and `quick` also says whether its
     results stand. `kernel(out, stands, *args)` fills NumPy arrays as `quick` would, for a flat
-    batch in which an array of length 1 is shared.
+    batch in which an array of length 1 is shared. `plain` does so in NumPy, for the NumPy input
+    that `plain_suits`.
     """
 
     shapes: Callable[..., Any]
@@ -42,6 +43,8 @@ class Operation:
     quick: Callable[..., tuple[Any, Array]] | None = None
     kernel: Callable[..., None] | None = None
     kernel_suits: Callable[..., bool] = lambda *args: True
+    plain: Callable[..., None] | None = None
+    plain_suits: Callable[..., bool] = lambda count, *args: False
     common: int = 0
     # Whether a CPU gains from `quick`. Where `careful` is a call to LAPACK, it gains only if many
     # problems share that call.
@@ -71,13 +74,15 @@ class Operation:
         likes = jax.tree.map(lambda a: Like(a.shape, dtype), args)
         results = self._function.results(likes, len(batch), **static)
         own = jax.tree.leaves(results)[-1].shape[: len(batch)]
-        if not self._suits_kernel(Call(own, kernels.on_cpu(), False, results), args):
+        call = Call(own, kernels.on_cpu(), False, results)
+        plain = call.count > 0 and not _shares(call) and self.plain_suits(call.count, *args)
+        if not (plain or self._suits_kernel(call, args)):
             return None
         out, stands = (
             jax.tree.map(lambda a: np.empty(a.shape, a.dtype), results),
             np.ones(own, bool),
         )
-        self._fill(out, stands, args, dtype, label, static)
+        self._fill(self.plain if plain else self.kernel, out, stands, args, dtype, label, static)
         if len(rest := np.flatnonzero(~stands)):
             careful, doubtful = _bound(self.careful, **static), flat_take(args, own, rest)
             found = map_problems(careful, rest.shape, *doubtful, dtype=dtype)
@@ -93,11 +98,16 @@ class Operation:
         return not call.on_cpu or self.quick_on_cpu or (_shares(call) and _is_large(call, args))
 
     def _fill(
-        self, out: Any, stands: np.ndarray, args: Any, dtype: Any, label: Any, static: dict
+        self,
+        kernel: Any,
+        out: Any,
+        stands: np.ndarray,
+        args: Any,
+        dtype: Any,
+        label: Any,
+        static: dict,
     ) -> None:
-        batch, kernel = stands.shape, self.kernel
-        assert kernel is not None
-
+        batch = stands.shape
         (given, inputs), (filled, outputs) = map(jax.tree.flatten, (args, (out, stands)))
 
         def part_of(a: np.ndarray, tile: slice) -> np.ndarray:
@@ -120,7 +130,7 @@ class Operation:
 
             def fill(_: Any, buffers: Any, *given: Any) -> None:
                 (out, stands), own = jax.tree.map(np.asarray, (buffers, given))
-                self._fill(out, stands, own, dtype, None, static)
+                self._fill(self.kernel, out, stands, own, dtype, None, static)
 
             out, stands = buffer_callback(fill, (call.results, Like(call.batch, bool)))(*args)
             if self.complete_kernel:

@@ -14,8 +14,15 @@ from bayesjax.engine.tiles import slices
 # Padded lengths. A group's length depends on its own size alone, so neither its cost nor its
 # rounding depends on the other groups. Short ones are far apart because each length compiles.
 LENGTHS = np.array([32, 128, 512, *(2**power for power in range(11, 40))])
+# The same for the numbers of a factor's levels.
+LEVEL_COUNTS = np.array([8, 32, *(2**power for power in range(7, 40))])
 # Padded rows copied at a time.
 PIECE_ROWS = 2**20
+
+
+def padded(size: Any, sizes: np.ndarray) -> Any:
+    """The least of `sizes` that holds each `size`."""
+    return sizes[np.searchsorted(sizes, size)]
 
 
 @dataclass(frozen=True)
@@ -48,13 +55,14 @@ class Membership:
 
     def in_order(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows, sorted by group, and where each group starts among them."""
-        order = np.argsort(self.codes, kind="stable")
+        # NumPy sorts 16-bit keys by their digits, which is ten times as fast.
+        order = np.argsort(self.codes.astype(np.min_scalar_type(-self.count - 1)), kind="stable")
         return order, len(order) - self.sizes.sum() + np.cumsum(self.sizes) - self.sizes
 
     def pieces(self, skip_empty: bool = False, lengths: np.ndarray = LENGTHS) -> Iterator[Piece]:
         order, starts = self.in_order()
         order = np.append(order, 0)
-        lengths = lengths[np.searchsorted(lengths, self.sizes)]
+        lengths = padded(self.sizes, lengths)
         wanted = (self.sizes > 0) | (not skip_empty)
         for length in np.unique(lengths[wanted]):
             members = np.flatnonzero((lengths == length) & wanted)

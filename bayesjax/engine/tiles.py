@@ -26,6 +26,11 @@ DEVICE_TILES_AT_ONCE = 4
 TILE_RATIO = 64
 # A tile of thousands is not used for a batch this many times smaller.
 MAX_PADDING = 4
+# With no more than this in all, a batch spends its time compiling.
+BRIEF_BYTES = 2**22
+# Such a batch goes one problem at a time, if it has no more than so many, and each makes enough
+# values to be worth a call from Python.
+FEW_PROBLEMS, WORTH_A_CALL = 64, 2**9
 # A compiled program is not cut into tiles whose temporaries have fewer values than this.
 PROGRAM_VALUES = 2**23
 # Nor, on an accelerator, is one that has no loop of its own. Most of these are never stored.
@@ -61,6 +66,24 @@ def compiled_tile(count: int, problem_bytes: int) -> int:
     while size >= (MAX_PADDING if size > TILE_RATIO**2 // 4 else TILE_RATIO) * max(count, 1):
         size //= TILE_RATIO
     return size
+
+
+def tile_plan(
+    count: int, own: int, work: int, shared: int, itemsize: int, loop: int | None, brief: bool
+) -> tuple[int, bool]:
+    """For `count` problems on each device: the tile, and whether to compile quickly.
+
+    A problem has `own` values and makes `work` more. A `loop` keeps its tile unless the whole job
+    is `brief`.
+    """
+    each = compiled_tile(count, (own + work) * itemsize)
+    if devices.on_accelerator():
+        return each, False
+    if loop is not None:
+        return 1 if brief else loop, brief
+    small = (count * (own + work) + shared) * itemsize <= BRIEF_BYTES
+    singly = small and count <= (FEW_PROBLEMS if work >= WORTH_A_CALL else 1)
+    return 1 if singly else each, small
 
 
 def loop_tile(cost: int) -> int:

@@ -200,9 +200,9 @@ def as_family(family: Any) -> Family:
         return family
     if isinstance(family, type) and issubclass(family, Family):
         raise TypeError(f"family is a class; write {family.__name__}() with its brackets")
-    if not isinstance(family, str) or family not in Family.known():
+    if not (isinstance(family, str) and (kind := Family.named(family))):
         raise ValueError(
             f"family must be one of {list(Family.known())} or such as bj.StudentT(df) or "
             f"bj.Gaussian(sigma), not {family!r}"
         )
-    return Family.known()[family]()
+    return kind()

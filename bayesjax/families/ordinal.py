@@ -7,11 +7,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 
 from bayesjax.families.base import Family, Moments, as_count
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, Values
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.special import softplus
 
 MAX_LEVELS = 100

@@ -5,12 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jax.scipy.special import gammaln, ndtr, ndtri
 
 from bayesjax.families.base import Family, Moments
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, Values
+from bayesjax.numerics.deferred import dist
 
 
 class LocationScale(Family, listed=False):

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.keys import seeds
+from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.choices import bound, check_key, check_memory, choose
 from bayesjax.fitting.running import run
 from bayesjax.fitting.timing import check_room, check_timing, checked_span
@@ -94,7 +95,10 @@ def fit(
         data = reduce_rows(rows, own, dtype) if family.reduces and not prior.is_multilevel else rows
     seed = seeds(key, batch) if not method.is_exact else None
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
-    with checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)):
+    with (
+        checkpointing(checkpoint, data, (prior, family, method, seed, dtype.name)),
+        showing_progress("Fitting"),
+    ):
         given = lift(rows, own, batch) if timing is None else None
         post = run(method, Problems(data, prior, family, rows.uses, seed, batch, dtype, rows=given))
     warn_flagged(post.status)

@@ -72,7 +72,9 @@ def fit_groups(
 
     def problems(at: np.ndarray, rows: Rows) -> tuple[np.ndarray, Problems]:
         part, part_seed = flat_take((prior, seed), batch, at)
-        return at, Problems(rows, part, family, uses, part_seed, at.shape, dtype, names)
+        return at, Problems(
+            rows, part, family, uses, part_seed, at.shape, dtype, names, among=count
+        )
 
     with checkpointing(checkpoint, data.identity, settings):
         pieces = by_levels(data) if prior.is_multilevel else data.dense()

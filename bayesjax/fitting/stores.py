@@ -8,15 +8,12 @@ import jax
 import numpy as np
 
 from bayesjax.engine.axes import flat_take
-from bayesjax.engine.ragged import Membership
+from bayesjax.engine.ragged import LEVEL_COUNTS, Membership, padded
 from bayesjax.numerics.arrays import cast
 from bayesjax.numerics.pytree import replace
 from bayesjax.reduce.batch import reduce_groups
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import Rows, check_rows
-
-# Small ones are far apart because each compiles.
-LEVEL_COUNTS = np.array([8, 32, *(2**power for power in range(7, 40))])
 
 
 class RowStore(Protocol):
@@ -99,7 +96,7 @@ def by_levels(store: RowStore) -> Iterator[tuple[np.ndarray, Rows]]:
     for at, rows in store.dense():
         counts = np.fmax.reduce(rows.varying.index, axis=1, initial=0).astype(int) + 1
         if not isinstance(store, SharedDesign):
-            counts = LEVEL_COUNTS[np.searchsorted(LEVEL_COUNTS, counts)]
+            counts = padded(counts, LEVEL_COUNTS)
         kinds, kind = np.unique(counts, axis=0, return_inverse=True)
         for number, levels in enumerate(kinds.tolist()):
             own = np.flatnonzero(np.broadcast_to(kind.ravel() == number, at.shape))

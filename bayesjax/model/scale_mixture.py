@@ -154,6 +154,7 @@ class ScaleMixture:
         return jnp.exp(log_mass - self.log_totals[:, None]).sum()
 
 
+@jax.jit  # so that a fit and each question about it share one trace
 def scale_mixture(factor: Factor, prior: Any, family: Family) -> ScaleMixture:
     k, span, perfect = factor.x.shape[1], None, jnp.array(False)
     data = observe(factor, family, factor.x.dtype)

@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_uniform
 from numpyro.primitives import Messenger
 
 from bayesjax.numerics.arrays import Array, Shape
+from bayesjax.numerics.deferred import dist
 
 Model = Callable[..., Any]
 # What tracing a model raises when its arguments are not of the shapes or types that it expects.

@@ -44,6 +44,11 @@ class Plugin(ABC):
             cls._known[cls.name] = cls
 
     @classmethod
+    def named(cls, name: str) -> type[Self] | None:
+        """As `known().get(name)`, with no import if it is loaded already."""
+        return cls._known.get(name) or cls.known().get(name)
+
+    @classmethod
     def known(cls) -> dict[str, type[Self]]:
         """Those in the base class's folder, and any others that have been defined."""
         _import_all(cls.roles[cls.role].__module__.rpartition(".")[0])

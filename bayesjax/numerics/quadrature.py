@@ -79,7 +79,7 @@ def find_panels(
     tops = jnp.stack([best, jnp.where(others.max() > -jnp.inf, x[jnp.argmax(others)], best)])
     below = jnp.max(jnp.where(x[None] < tops[:, None], x[None], x[0]), axis=1)
     above = jnp.min(jnp.where(x[None] > tops[:, None], x[None], x[-1]), axis=1)
-    modes = invert(lambda v: -slope(v), jnp.zeros(2, dtype), below, above)
+    modes = invert(lambda v: -slope(v), jnp.zeros(2, dtype), below, above, smooth=False)
 
     heights = value(modes)
     top = heights.max()

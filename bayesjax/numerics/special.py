@@ -135,11 +135,13 @@ def t_log_pdf(x: Array, df: Array) -> Array:
     return log_half_step(df / 2) - math.log(2 * math.pi) / 2 - (df + 1) / 2 * xp.log1p(x**2 / df)
 
 
-def invert(fn: Callable[[Array], Array], target: Array, low: Array, high: Array) -> Array:
+def invert(
+    fn: Callable[[Array], Array], target: Array, low: Array, high: Array, smooth: bool = True
+) -> Array:
     """Solve fn(x) = target in [low, high] for an increasing, elementwise `fn`.
 
-    Newton's method, bisecting when a step leaves the bracket. Each element stops by itself, and a
-    last step outside the loop carries the implicit derivative.
+    Newton's method, bisecting when a step leaves the bracket. Each element stops by itself. If
+    `smooth`, a last step outside the loop carries the implicit derivative.
     """
     target, low, high = jnp.broadcast_arrays(target, low, high)
     tolerance = jnp.finfo(low.dtype).eps ** 0.6 * jax.lax.stop_gradient(high - low)
@@ -160,6 +162,8 @@ def invert(fn: Callable[[Array], Array], target: Array, low: Array, high: Array)
         step,
         (0, *bracket, tolerance > 0),
     )[1]
+    if not smooth:
+        return x
     value, slope = jax.jvp(fn, (x,), (jnp.ones_like(x),))
     slope = jax.lax.stop_gradient(slope)
     shift = (value - target) / jnp.where(slope > 0, slope, 1)

@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 
 from bayesjax.numerics.arrays import Array, Scalar, Vector
 from bayesjax.numerics.blocks import Values
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.priors.density import Bend, Density, scalar
 

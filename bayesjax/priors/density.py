@@ -6,11 +6,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
 from bayesjax.numerics.arrays import Array, Scalar, Vector, column_sums
 from bayesjax.numerics.blocks import MAPS, Block, Values
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.pytree import replace, static, struct
 from bayesjax.numerics.status import Status, verdict, worst
 
@@ -51,7 +51,10 @@ class ScaledInverseChi:
 
     df: Array
     scale: Array
-    support = dist.constraints.positive
+
+    @property
+    def support(self) -> Any:
+        return dist.constraints.positive
 
     def expected_log_prob(self, log_sigma: Array, precision: Array) -> Array:
         """Linear in log sigma and 1 / sigma^2, so it also takes their expectations."""

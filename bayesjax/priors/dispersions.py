@@ -1,12 +1,13 @@
 """The prior that a batch of negative binomial problems leaves for each one's dispersion."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 
 from bayesjax.numerics.arrays import Array, namespace
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.pytree import struct
 from bayesjax.priors.base import Prior
 from bayesjax.priors.density import Density, Scales
@@ -34,7 +35,10 @@ class AboutTrend:
     loc: Array
     scale: Array
     heavy: Array
-    support = dist.constraints.positive
+
+    @property
+    def support(self) -> Any:
+        return dist.constraints.positive
 
     def log_prob(self, x: Array) -> Array:
         area = NORMAL_HALF + jnp.where(self.heavy, STUDENT_HALF, NORMAL_HALF)

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 
 from bayesjax.engine.keys import Seed
 from bayesjax.numerics.arrays import Array
@@ -35,7 +34,7 @@ def _block(d: Any, block: Block, key: jax.Array, count: int, dtype: Any) -> Arra
     return values.reshape(count, *block.shape)
 
 
-def _one(d: dist.Distribution, key: jax.Array) -> Array:
+def _one(d: Any, key: jax.Array) -> Array:
     return scalar(d.sample(key))
 
 

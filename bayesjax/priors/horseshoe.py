@@ -5,10 +5,10 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 
 from bayesjax.numerics.arrays import Array, Scalar, Vector, is_traced
 from bayesjax.numerics.blocks import Block, Values
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.priors.base import Prior, filled_out, one_positive
 from bayesjax.priors.density import Bend, Density, ScaledInverseChi, Scales

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 
 from bayesjax.numerics.arrays import Shape, is_traced, namespace, on_host
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.pytree import replace, static
 from bayesjax.priors.base import Prior, align, by_term, filled_out
 from bayesjax.priors.bounded import Bounds, is_bounded

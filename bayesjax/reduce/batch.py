@@ -11,10 +11,12 @@ from bayesjax.engine import kernels
 from bayesjax.engine.axes import flat_part, flat_take, put, spread
 from bayesjax.engine.kernels import MAX_KERNEL_COLUMNS
 from bayesjax.engine.mapping import in_step, map_problems
+from bayesjax.engine.progress import showing_progress
 from bayesjax.engine.ragged import Membership, assemble
 from bayesjax.engine.tiles import kernel_tiles, run_tiles
 from bayesjax.numerics.arrays import Shape, compact, has_jax, is_traced
 from bayesjax.numerics.pytree import replace
+from bayesjax.reduce import plain
 from bayesjax.reduce.factor import Factor, factorise, factorise_shared
 from bayesjax.reduce.merging import merge
 from bayesjax.reduce.rows import Rows
@@ -25,6 +27,7 @@ LABEL = "Reading rows"
 MIN_SHARING = 4
 
 
+@showing_progress(LABEL)
 def reduce_rows(rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
     """The factor of each problem in a dense batch."""
     rows = jax.tree.map(lambda leaf: compact(leaf, len(batch)), rows)
@@ -39,7 +42,7 @@ def reduce_rows(rows: Rows, batch: Shape, dtype: np.dtype) -> Factor:
         return shared if shared.valid.all() else _map(factorise, rows, batch, dtype)
     if designs > 1 or count <= 1 or n <= k:
         return _reduce_each(rows, batch, dtype)
-    fast = _use_kernel(count * n, k) and dtype == np.float64
+    fast = (_use_numpy(count * n, k) or _use_kernel(count * n, k)) and dtype == np.float64
     factor = _project(rows, batch) if fast else _map(factorise_shared, rows, batch, dtype)
     gaps = np.flatnonzero(~factor.valid)
     if len(gaps) == 0:
@@ -51,17 +54,22 @@ def reduce_groups(rows: Rows, groups: Membership, dtype: np.dtype) -> Factor:
     """The factor of each group, from flat rows in any order."""
     if groups.count == 0:
         return _reduce_each(jax.tree.map(lambda a: a[None][:0], rows), (0,), dtype)
-    if not _use_kernel(len(rows.y), rows.k):
+    in_numpy = _use_numpy(len(rows.y), rows.k)
+    if not (in_numpy or _use_kernel(len(rows.y), rows.k)):
         parts = (
             (p.groups, _reduce_each(jax.tree.map(p.gather, rows), p.groups.shape, dtype))
             for p in groups.pieces()
         )
         return assemble(groups.count, parts)
 
-    from bayesjax.reduce.kernels.factor import sort_rows
+    if in_numpy:
+        (order, starts), run = groups.in_order(), plain.factor_groups
+        order, starts = order[starts[0] :], np.append(starts, len(order)) - starts[0]
+    else:
+        from bayesjax.reduce.kernels.factor import sort_rows
 
-    order = np.empty(len(groups.codes), np.intp)
-    starts = sort_rows(groups.codes, groups.count, order)
+        order, run = np.empty(len(groups.codes), np.intp), run_kernel
+        starts = sort_rows(groups.codes, groups.count, order)
     rows = jax.tree.map(lambda a: kernels.frozen(a, dtype), rows)
     out = tuple(np.empty((groups.count, *a.shape), a.dtype) for a in triangle.shapes(rows))
     # Cut by rows, not by groups, so that one huge group does not leave the other threads idle.
@@ -69,7 +77,7 @@ def reduce_groups(rows: Rows, groups: Membership, dtype: np.dtype) -> Factor:
     edges = np.unique([0, *np.searchsorted(starts, cuts), groups.count]).tolist()
 
     def work(tile: slice) -> None:
-        run_kernel(rows, order, starts[tile.start : tile.stop + 1], tuple(a[tile] for a in out))
+        run(rows, order, starts[tile.start : tile.stop + 1], tuple(a[tile] for a in out))
 
     run_tiles(work, list(map(slice, edges, edges[1:])), LABEL)
     return Factor(*out)
@@ -94,6 +102,10 @@ def merge_groups(old: Factor, new: Factor, where: np.ndarray, count: int) -> Fac
 
     run_tiles(work, kernel_tiles(len(where), 2 * new.x[0].nbytes))
     return whole
+
+
+def _use_numpy(num_rows: int, k: int) -> bool:
+    return kernels.suits_numpy(num_rows, k + 1)
 
 
 def _use_kernel(num_rows: int, k: int) -> bool:
@@ -126,9 +138,13 @@ def _traced_shared_jvp(batch: Shape, dtype: np.dtype, primals: tuple, tangents: 
 
 def _project(rows: Rows, batch: Shape) -> Factor:
     """One design, factorised once, and many responses. One with a gap is marked as not valid."""
-    from bayesjax.reduce.kernels.project import PANEL, project
-
     count, (n, k) = math.prod(batch), rows.X.shape[-2:]
+    if _use_numpy(count * n, k):
+        panel, project = 1, plain.project
+    else:
+        from bayesjax.reduce.kernels import project as compiled
+
+        panel, project = compiled.PANEL, compiled.project
     X = rows.X.reshape(n, k).astype(np.float64)
     weights = np.ones(n) if rows.weights is None else rows.weights.reshape(n).astype(np.float64)
     used = ~np.isnan(X).any(1) & ~np.isnan(weights) & (weights != 0)
@@ -141,7 +157,7 @@ def _project(rows: Rows, batch: Shape) -> Factor:
     root = np.sqrt(weights)
     Q, U = np.linalg.qr((X - shift) * root[:, None])
     U[0] += U[0, 0] * shift
-    basis = np.ascontiguousarray(np.pad(Q.T * root, ((0, -k % PANEL), (0, 0))))
+    basis = np.ascontiguousarray(np.pad(Q.T * root, ((0, -k % panel), (0, 0))))
     y = np.empty((count, k + 1))
 
     def work(part: slice) -> None:

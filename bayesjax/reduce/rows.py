@@ -108,10 +108,11 @@ def check_rows(
 
 def usable(columns: list[Array], weights: Array) -> tuple[Array, Array]:
     """Which rows count, and which make their problem invalid. A column may be a matrix."""
+    xp = namespace(columns, weights)
     flaws: Array = np.int8(0)  # 2 for a NaN and 1 for an infinity, so that one pass finds both
     for values in (*columns, weights):
-        own = jnp.isnan(values).astype(np.int8) + ~jnp.isfinite(values)
-        flaws = jnp.maximum(flaws, own if own.ndim == 1 else own.max(1))
+        own = xp.isnan(values).astype(np.int8) + ~xp.isfinite(values)
+        flaws = xp.maximum(flaws, own if own.ndim == 1 else own.max(1))
     sound = (flaws == 0) & (weights > 0)
     return sound, ~(sound | (flaws == 2) | (weights == 0))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from bayesjax.engine.kernels import MAX_KERNEL_COLUMNS
+from bayesjax.engine.kernels import MAX_KERNEL_COLUMNS, suits_numpy
 from bayesjax.engine.operation import Operation
 from bayesjax.numerics import least_squares as dense
 from bayesjax.numerics import written_out as small
@@ -17,6 +17,7 @@ from bayesjax.numerics.arrays import Array, Scalar
 from bayesjax.numerics.least_squares import Solution, square_range
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import replace, struct
+from bayesjax.reduce import plain
 from bayesjax.storage.schema import saved_as
 
 
@@ -127,8 +128,16 @@ def _quickly(x: Array, px: Array, tolerance: Array, y: Array, py: Array, full: b
 def _kernel(out: tuple, stands: np.ndarray, *given: np.ndarray, full: bool) -> None:
     from bayesjax.reduce.kernels.solve import solve_flat
 
-    dtype = given[0].dtype
-    solve_flat(out, stands, given, (*square_range(dtype), float(np.finfo(dtype).max)))
+    solve_flat(out, stands, given, _limits(given[0].dtype))
+
+
+def _plain(out: tuple, stands: np.ndarray, *given: np.ndarray, full: bool) -> None:
+    assert not (full or given[1].size)
+    plain.solve_flat(out, stands, given, _limits(given[0].dtype))
+
+
+def _limits(dtype: np.dtype) -> tuple[float, float, float]:
+    return *square_range(dtype), float(np.finfo(dtype).max)
 
 
 solving = Operation(
@@ -137,6 +146,8 @@ solving = Operation(
     quick=_quickly,
     kernel=_kernel,
     kernel_suits=lambda x, *_: x.shape[-1] <= MAX_KERNEL_COLUMNS,
+    plain=_plain,
+    plain_suits=lambda count, x, *_: suits_numpy(count * x.shape[-2], x.shape[-2]),
     common=3,
     quick_on_cpu=False,
 )

@@ -4,17 +4,21 @@ Forming the Gram matrix squares the condition number. The trace of its inverse, 
 says how far rounding can be magnified, and covers the response's column and so the residual.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.engine.kernels import MAX_KERNEL_COLUMNS, frozen
+from bayesjax.engine.kernels import MAX_KERNEL_COLUMNS, frozen, suits_numpy
 from bayesjax.engine.operation import Operation
 from bayesjax.numerics import written_out as small
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.least_squares import square_range
 from bayesjax.numerics.linalg import cholesky, invert_upper, qr_triangle
 from bayesjax.numerics.lowering import Like
+from bayesjax.reduce import plain
 from bayesjax.reduce.rows import Rows, constant_columns, is_level, screen, usable
 
 # The relative error accepted in R'R, in any direction, where a precision can show one so small.
@@ -130,19 +134,21 @@ def run_kernel(rows: Rows, order: np.ndarray, starts: np.ndarray, out: tuple) ->
     factor_groups(data, starts, max(GRAM_TOLERANCE, float(np.finfo(dtype).eps) / 4), out)
 
 
-def _kernel(out: tuple, stands: np.ndarray, rows: Rows) -> None:
+def _kernel(run: Callable[..., None], out: tuple, stands: np.ndarray, rows: Rows) -> None:
     count, n = len(stands), rows.X.shape[1]
     flat = jax.tree.map(
         lambda a: np.broadcast_to(a, (count, *a.shape[1:])).reshape(count * n, *a.shape[2:]), rows
     )
-    run_kernel(flat, np.empty(0, np.intp), n * np.arange(count + 1), out)
+    run(flat, np.empty(0, np.intp), n * np.arange(count + 1), out)
 
 
 triangle = Operation(
     _shapes,
     careful=_by_reflections,
     quick=_by_gram,
-    kernel=_kernel,
+    kernel=partial(_kernel, run_kernel),
+    plain=partial(_kernel, plain.factor_groups),
+    plain_suits=lambda count, rows: suits_numpy(count * rows.X.shape[-2], rows.k + 1),
     kernel_suits=lambda rows: rows.k <= MAX_KERNEL_COLUMNS,
     quick_on_cpu=False,
     complete_kernel=True,

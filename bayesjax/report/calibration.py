@@ -26,7 +26,7 @@ from bayesjax.reduce.rows import Rows, check_rows
 from bayesjax.report.named import array_terms
 from bayesjax.report.routes import as_route, generator, quietly, route_name
 from bayesjax.routes.base import require_whole
-from bayesjax.tables.progress import showing_progress
+from bayesjax.engine.progress import showing_progress
 
 DRAWS = 99  # so that a rank takes 100 values
 BINS = 20  # of ranks, so that the outer two are what a 90% interval misses

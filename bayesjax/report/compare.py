@@ -25,7 +25,7 @@ from bayesjax.report.named import array_terms
 from bayesjax.report.routes import DEFAULT, LONG_NUTS, choose_routes
 from bayesjax.report.running import MAX_PROBLEMS, Comparison, Contest, run, sample
 from bayesjax.routes.exact import Exact
-from bayesjax.tables.progress import showing_progress
+from bayesjax.engine.progress import showing_progress
 from bayesjax.tables.rows import first_rows
 from bayesjax.tables.spec import TableSpec, table_family
 

@@ -21,7 +21,7 @@ from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Route, require_whole
 from bayesjax.storage.atomic import PathLike, write_text
 from bayesjax.tables.labelled import Labelled
-from bayesjax.tables.progress import showing_progress
+from bayesjax.engine.progress import showing_progress
 
 MAX_PROBLEMS = 32
 # By default there are seeds enough for about this many runs of each route, within these limits.

@@ -139,7 +139,7 @@ def solve_closed(factor: Factor, prior: ConjugatePrior, batch: Shape) -> tuple[A
     """The statuses and the form."""
     dtype, k = factor.y.dtype, factor.x.shape[-1]
     if prior.is_flat and not has_jax(factor):
-        # With no rows of a prior to make, a large batch needs no compiled program.
+        # With no rows of a prior to make, it needs no compiled program.
         factor = jax.tree.map(lambda a: compact(a, len(batch)), factor)
         rows, lifted = prior.rows(factor), (None,) * len(batch)
         given = factor.x, rows.x[lifted], tolerance_of(factor), factor.y, rows.y[lifted]

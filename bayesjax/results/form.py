@@ -103,6 +103,10 @@ class Form:
     def block(self, post: Any, block: Block) -> Marginal:
         raise NotImplementedError
 
+    def estimates(self, post: Any, level: float) -> list[tuple] | None:
+        """Each block's means, sds, intervals and chances above 0, if quicker to find together."""
+        return None
+
     def work(self, post: Any, rows: int) -> int:
         """The values that one problem makes to predict so many rows."""
         raise NotImplementedError

@@ -10,16 +10,16 @@ import numpy as np
 from bayesjax.engine.axes import lift
 from bayesjax.engine.keys import Seed
 from bayesjax.model.scale_mixture import ScaleMixture, scale_mixture
-from bayesjax.numerics.arrays import Array, as_numbers
+from bayesjax.numerics.arrays import Array, as_numbers, namespace
 from bayesjax.numerics.blocks import Block, Draws, Values
-from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.quadrature import COARSE, FINE
 from bayesjax.numerics.special import safe_sqrt
 from bayesjax.numerics.status import is_usable
 from bayesjax.reduce.rows import Rows
 from bayesjax.results.components import Components, solve_quantile
 from bayesjax.results.form import ROW_BLOCK, Form, Question, View
-from bayesjax.results.marginals import Marginal, Summarised
+from bayesjax.results.marginals import Marginal, Summarised, tail_probability
 from bayesjax.results.prediction import RowMarginal
 from bayesjax.storage.schema import saved_as
 
@@ -44,6 +44,17 @@ class Mixture(Form):
             return SigmaMarginal(self.sigma[0], self.sigma[1], post)
         rows = lift(Rows(np.eye(post.k), None), (), post.shape)
         return RowMarginal(self.coef[0], self.coef[1], post, rows)
+
+    def estimates(self, post: Any, level: float) -> list[tuple]:
+        """By one program, which builds the mixture once."""
+        tail, xp = tail_probability(level), namespace(post)
+        tails, work = xp.asarray([tail, 1 - tail]), 2 * self.work(post, post.k)
+        ends, above, noise = post._map(_estimates, tails, batch=(), work=work)
+        certain = xp.where(post.usable, xp.ones((), post.dtype), np.nan)
+        return [
+            (*self.coef, ends[..., 0], ends[..., 1], above),
+            (*self.sigma, noise[..., 0], noise[..., 1], certain),
+        ]
 
     def work(self, post: Any, rows: int) -> int:
         return SOLVING * num_components(post.own_prior) * min(rows, ROW_BLOCK)
@@ -131,17 +142,24 @@ class MixtureView(View):
         return Draws(coef=coef, sigma=jnp.exp(log_sigma))
 
 
+def _log_sigma_quantile(mix: ScaleMixture, q: Array) -> Array:
+    """With no derivative by the rows, which would cost more than all else."""
+    fixed = jax.lax.stop_gradient(mix)
+    tail = partial(fixed.sigma_tail, upper=False, plain=True)
+    return jax.lax.stop_gradient(solve_quantile(tail, q, *fixed.sigma_bracket(q)))
+
+
 def _sigma_answer(post: Any, x: Array, question: Question) -> Array:
     mix, given = post.form.view(post).mix, x.astype(post.dtype)
     x = jnp.nan_to_num(given)
     if question.kind == "quantile":
-        # The search needs no derivative by the rows, which costs more than all else. One more
-        # step of Newton's method gives the answer that derivative.
-        fixed = jax.lax.stop_gradient(mix)
-        tail = partial(fixed.sigma_tail, upper=False, plain=True)
-        root = jax.lax.stop_gradient(solve_quantile(tail, x, *fixed.sigma_bracket(x)))
+        # One more step of Newton's method gives the answer its derivative.
+        root, fixed = _log_sigma_quantile(mix, x), jax.lax.stop_gradient(mix)
         inside = jnp.where(jnp.isfinite(root), root, fixed.log_sigma.mean())
-        miss = x - mix.sigma_tail(inside, False)
+        miss, tail = (
+            x - mix.sigma_tail(inside, False),
+            partial(fixed.sigma_tail, upper=False, plain=True),
+        )
         slope = jax.jvp(tail, (inside,), (jnp.ones_like(inside),))[1]
         found = jnp.exp(
             root + (miss - jax.lax.stop_gradient(miss)) / jnp.where(slope > 0, slope, 1)
@@ -151,6 +169,22 @@ def _sigma_answer(post: Any, x: Array, question: Question) -> Array:
             jnp.log(jnp.maximum(x, jnp.finfo(x.dtype).tiny)), question.kind == "sf"
         )
     return jnp.where(post.usable & ~jnp.isnan(given), found, jnp.nan)
+
+
+def _estimates(post: Any, tails: Array) -> tuple[Array, Array, Array]:
+    """The coefficients' quantiles and chances of being positive, and sigma's quantiles."""
+    view, tails = post.form.view(post), tails.astype(post.dtype)
+
+    def one(a: Array) -> tuple[Array, Array]:
+        row = Rows(a, tails, offset=0 * a[0])
+        ends = view.answer(row, Question("quantile", False))
+        return ends, view.answer(replace(row, y=0 * tails[:1]), Question("sf", False))[0]
+
+    ends, above = jax.lax.map(one, jnp.eye(post.k, dtype=post.dtype), batch_size=ROW_BLOCK)
+    noise = jnp.exp(jax.lax.map(partial(_log_sigma_quantile, view.mix), tails))
+    known = view.identified & post.usable
+    pairs = (known[:, None], ends), (known, above), (post.usable, noise)
+    return tuple(jnp.where(exists, values, jnp.nan) for exists, values in pairs)
 
 
 @struct

@@ -7,10 +7,11 @@ problem's likelihood is a Student t, so every integral is in closed form.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from bayesjax.engine.tiles import slices
 from bayesjax.model.pooling.noise import LOG_DF_PRIOR
+from bayesjax.numerics.deferred import optimize
 from bayesjax.results.marginals import Marginal
 
 MAX_DF = 1e4

@@ -10,6 +10,7 @@ import numpy as np
 from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.programs import briefly
 from bayesjax.engine.shelf import Shelf
 from bayesjax.engine.tiles import loop_tile
 from bayesjax.model.among_modes import around_modes
@@ -89,7 +90,8 @@ class Auto(Importance):
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         if start.target.has_own_scales or start.target.size > MAX_SIZE:
-            return _staged(MCMC().run(self.expanded(start), seed, batch, shared), CHAINED)
+            with briefly(False):  # long chains run for longer than they compile
+                return _staged(MCMC().run(self.expanded(start), seed, batch, shared), CHAINED)
         found = _staged(self.weighed(start, seed, shared), IMPORTANCE)
         if is_traced(found) or not len(failed := np.flatnonzero(np.asarray(found.status))):
             return self.finished(start, found)

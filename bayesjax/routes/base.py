@@ -62,6 +62,7 @@ class Problems:
     dtype: np.dtype
     terms: tuple[str, ...] | None = None
     rows: Rows | None = None  # those that a dense batch of factors came from
+    among: int = 0  # how many problems the whole call has, if these are only some
 
 
 @saved_as("outcome")
@@ -311,7 +312,16 @@ class Route(Plugin, make=settings):
         elif post.family.reduces:
             data = reduce_rows(data, where.shape, post.dtype)
         again = self.fit(
-            Problems(data, prior, post.family, post.uses, seed, where.shape, post.dtype)
+            Problems(
+                data,
+                prior,
+                post.family,
+                post.uses,
+                seed,
+                where.shape,
+                post.dtype,
+                among=post.status.size,
+            )
         )
         earlier = flat_take(replace(post, learnt=None), post.shape, where)
         status, form = worst(again.status, self.recalled(earlier, again)), again.form

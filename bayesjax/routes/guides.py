@@ -3,10 +3,10 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpyro.distributions as dist
 
 from bayesjax.model.target import Affine, Target
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.linalg import cholesky
 
 Params = dict[str, Array]

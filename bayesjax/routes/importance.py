@@ -18,10 +18,11 @@ from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
 from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
+from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
 from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, as_bytes, from_bytes, resampled
-from bayesjax.routes import kept_draws, weighing
-from bayesjax.routes.base import SEARCH_STEPS, Outcome, Route, by_precision, require_whole
+from bayesjax.routes import brief, kept_draws, weighing
+from bayesjax.routes.base import SEARCH_STEPS, Outcome, Problems, Route, by_precision, require_whole
 
 
 @settings
@@ -66,6 +67,10 @@ class Importance(Route):
         lacks = span.null.any(axis=(-2, -1), keepdims=True)
         span = replace(span, root=xp.where(lacks, span.root, 0), coef=0 * span.coef)
         return replace(summary, span=span, prior_shape=None)
+
+    def fit(self, problems: Problems) -> Posterior:
+        fit = super().fit
+        return brief.fitted(fit, problems) if brief.suits(problems) else fit(problems)
 
     def weighed(self, start: Start, seed: Seed, shared: Any) -> Outcome:
         """With the status of its own checks alone."""

@@ -5,11 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from numpyro.infer.hmc import hmc
 
 from bayesjax.engine.keys import Seed
 from bayesjax.model.target import Start
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.deferred import hmc
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import is_usable
 from bayesjax.routes.base import require_whole
@@ -61,7 +61,7 @@ def sample(start: Start, seed: Seed, method: NUTS, _: None, shared: Any) -> Run:
         return jnp.where(usable, -target.log_density(z.astype(dtype)), z @ z / 2)
 
     def chain(z: Array, key: jax.Array) -> tuple[Array, ...]:
-        init, step = hmc(potential, algo="NUTS")
+        init, step = hmc.hmc(potential, algo="NUTS")
         state = init(
             z.astype(float),  # NumPyro's own state is in JAX's default precision
             warmup,

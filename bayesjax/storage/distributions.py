@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 
 from bayesjax.numerics.arrays import compact, on_host
+from bayesjax.numerics.deferred import dist
 
 
 def _kind(name: str) -> Any:
@@ -15,7 +15,7 @@ def _kind(name: str) -> Any:
     return found if isinstance(found, type) and issubclass(found, dist.Distribution) else None
 
 
-def arguments_of(distribution: dist.Distribution) -> dict[str, Any]:
+def arguments_of(distribution: Any) -> dict[str, Any]:
     kind = type(distribution)
     names = [name for name in inspect.signature(kind).parameters if name != "validate_args"]
     if _kind(kind.__name__) is not kind or not all(hasattr(distribution, n) for n in names):
@@ -26,7 +26,7 @@ def arguments_of(distribution: dist.Distribution) -> dict[str, Any]:
     return {name: getattr(distribution, name) for name in names}
 
 
-def rebuild(name: str, arguments: dict[str, Any], batch_shape: list[int]) -> dist.Distribution:
+def rebuild(name: str, arguments: dict[str, Any], batch_shape: list[int]) -> Any:
     """A bound prior's leaves have the batch's axes, while its own `batch_shape` is as stated."""
     kind, leaves = _kind(name), jax.tree.leaves(arguments)
     shape = np.broadcast_shapes(*(leaf.shape for leaf in leaves))

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 
 from bayesjax.numerics.arrays import compact
 from bayesjax.numerics.blocks import Block, Values
+from bayesjax.numerics.deferred import dist
 from bayesjax.numerics.least_squares import Solution
 from bayesjax.numerics.plugins import Plugin
 from bayesjax.numerics.pytree import build
@@ -93,7 +93,7 @@ def built(record: Record) -> Any:
     if kind not in Plugin.roles:
         cls, attributes = CLASSES[kind]
         return build(cls, **{attributes[field]: value for field, value in fields.items()})
-    own: Any = Plugin.roles[kind].known().get(fields["name"])
+    own: Any = Plugin.roles[kind].named(fields["name"])
     defaults = {f.name: f.default for f in dataclasses.fields(own)} if own else {}
     settings = defaults | fields["settings"]
     if (

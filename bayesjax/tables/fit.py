@@ -20,7 +20,7 @@ from bayesjax.reading.source import Source, loose
 from bayesjax.results.posterior import Posterior
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.groups import GroupKeys
-from bayesjax.tables.progress import showing_progress
+from bayesjax.engine.progress import showing_progress
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import TableArrays, first_rows
 from bayesjax.tables.spec import TableSpec, table_family

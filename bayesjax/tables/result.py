@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.groups import loo_groups
 from bayesjax.formula.contrast import contrast_weights
 from bayesjax.numerics.status import Status
@@ -23,12 +24,12 @@ from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.labelled import Labelled
 from bayesjax.tables.predictions import Asked, Keep, predictions
-from bayesjax.tables.progress import showing_progress
 from bayesjax.tables.rows import RowCounts, later_rows
 from bayesjax.tables.scoring import Score, score
 from bayesjax.tables.spec import TableSpec
 from bayesjax.tables.summary import (
     effects_table,
+    estimates,
     keyed,
     long_table,
 )
@@ -86,7 +87,9 @@ class TableFit(Labelled):
         if not contrasts:
             raise InputError("Give at least one contrast, such as 'a - b'.")
         names, marginals = list(map(str, contrasts)), [self._sums(contrasts)]
-        table = long_table(self.posterior, self.keys, names, marginals, level, {})
+        table = long_table(
+            self.posterior, self.keys, names, marginals, estimates(marginals, level), {}
+        )
         return to_frame(table, self.library)
 
     def _sums(self, contrasts: Sequence[Contrast]) -> Marginal:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bayesjax.engine.progress import showing_progress
 from bayesjax.model.multilevel.bins import by_bin
 from bayesjax.numerics.status import Status
 from bayesjax.tables.groups import GroupKeys
@@ -25,6 +26,7 @@ def _furthest(values: np.ndarray, best: float) -> np.ndarray:
     return values[np.arange(len(values)), np.abs(values - best).argmax(1)]
 
 
+@showing_progress("Summarising")
 def summary_table(
     posterior: Any, groups: GroupKeys, terms: Sequence[str], level: float
 ) -> pa.Table:
@@ -34,7 +36,8 @@ def summary_table(
     if posterior.family is None:  # these are of a model's unconstrained values, not of its terms
         checks |= {n: _furthest(checks[n], best) for n, best in _BEST.items() if n in checks}
     checks = {name: a if a.ndim == 1 else a[:, : len(names)] for name, a in checks.items()}
-    return long_table(posterior, groups, names, marginals, level, checks)
+    parts = posterior.form.estimates(posterior, level) or estimates(marginals, level)
+    return long_table(posterior, groups, names, marginals, parts, checks)
 
 
 def effects_table(
@@ -63,21 +66,28 @@ def effects_table(
     return after_keys(keys, columns)
 
 
+def estimates(marginals: Sequence[Any], level: float) -> list[tuple]:
+    """Each one's `ESTIMATES`."""
+    with ThreadPoolExecutor(1) as pool:  # the tails take as long as all the rest
+        tails = [pool.submit(each.sf, 0.0) for each in marginals]
+        rest = [(each.mean, each.sd, *each.interval(level)) for each in marginals]
+    return [(*own, tail.result()) for own, tail in zip(rest, tails, strict=True)]
+
+
 def long_table(
     posterior: Any,
     groups: GroupKeys,
     terms: Sequence[str],
     marginals: Sequence[Any],
-    level: float,
+    parts: Sequence[tuple],
     diagnostics: Mapping[str, np.ndarray],
 ) -> pa.Table:
-    """The marginals hold the terms between them, each with shape (groups,) or (groups, some)."""
+    """The marginals hold the terms between them, each with shape (groups,) or (groups, some).
+
+    `parts` are their `estimates`.
+    """
     group = np.repeat(np.arange(len(groups), dtype=np.int32), len(terms))
     term = np.tile(np.arange(len(terms), dtype=np.int32), len(groups))
-    with ThreadPoolExecutor(1) as pool:  # the tails take as long as all the rest
-        tails = [pool.submit(each.sf, 0.0) for each in marginals]
-        rest = [(each.mean, each.sd, *each.interval(level)) for each in marginals]
-    parts = [(*own, tail.result()) for own, tail in zip(rest, tails, strict=True)]
     columns = {"term": pa.array(terms, pa.large_string()).take(term)}
     for name, *values in zip(ESTIMATES, *parts, strict=True):
         columns[name] = np.hstack([a.reshape(len(a), -1) for a in values]).ravel()

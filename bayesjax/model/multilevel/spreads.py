@@ -17,7 +17,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 
 from bayesjax.numerics import stacks
-from bayesjax.numerics.arrays import Array, column_sums
+from bayesjax.numerics.arrays import Array, column_sums, namespace
 from bayesjax.numerics.pytree import static, struct
 from bayesjax.numerics.special import softplus
 from bayesjax.numerics.stacks import Matrix
@@ -51,7 +51,7 @@ class Spread:
         **prior: Any,
     ) -> "Spread":
         """`information` is a typical level's precision for each term, at a scale of 1."""
-        levels = jnp.maximum(levels, 1).astype(information.dtype)
+        levels = namespace(levels).maximum(levels, 1).astype(information.dtype)
         precision = information + (scale / unit) ** 2
         telling = levels * (information / precision) ** 2 + 2
         return Spread(precision**-0.5, levels, telling, unit, grouping=grouping, **prior)
@@ -68,9 +68,10 @@ class Spread:
                 low, high = (jnp.abs(centre + side / tightness) for side in (-0.5, 0.5))
                 own = jnp.clip(sd[a] * scale * self.stretch[a], jnp.minimum(low, high), high)
                 sd = sd.at[a].set((own / (scale * self.stretch[a])).astype(sd.dtype))
-        own = jnp.log1p((sd / self.error) ** 2) / 2
-        width = jnp.full(self.size, (2 * self.telling) ** -0.5)
-        return jnp.pad(own, (0, self.size - len(own))), width
+        xp = namespace(self, sd)
+        own = xp.log1p((sd / self.error) ** 2) / 2
+        width = xp.full(self.size, (2 * self.telling) ** -0.5)
+        return xp.pad(own, (0, self.size - len(own))), width
 
     def _sds(self, u: Array) -> tuple[Array, Array]:
         """sd / s, and the log of its slope."""

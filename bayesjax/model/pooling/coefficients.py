@@ -11,7 +11,6 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from bayesjax.model.multilevel.spreads import Spread
 from bayesjax.model.pooling.noise import NoisePool, Residual
@@ -19,6 +18,7 @@ from bayesjax.model.pooling.target import Pool
 from bayesjax.model.target import Affine
 from bayesjax.numerics import stacks
 from bayesjax.numerics.arrays import Array, column_sums, namespace
+from bayesjax.numerics.deferred import scipy_linalg
 from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.special import log_gamma_scale
@@ -98,7 +98,7 @@ class CoefficientPool(Pool):
         return len(NODES) * self.k**2
 
     def start(self) -> tuple[Affine, Array]:
-        spread, widths = map(np.asarray, self.spread.start(self.guess, 1.0))
+        spread, widths = self.spread.start(self.guess, 1.0)
         base, basis = (
             np.r_[np.zeros(self.k + 1), spread],
             np.diag(np.r_[np.ones(self.k), 0.5, widths]),
@@ -107,7 +107,9 @@ class CoefficientPool(Pool):
         if self.noise is None:
             return Affine(base, basis), reach
         frame, own = self.noise.start()
-        return Affine(np.r_[base, frame.base], block_diag(basis, frame.basis)), np.r_[reach, own]
+        return Affine(np.r_[base, frame.base], scipy_linalg.block_diag(basis, frame.basis)), np.r_[
+            reach, own
+        ]
 
     def _unpacked(self, u: Array) -> tuple[Array, Array, Matrix, Array]:
         """The mean, the share, the covariance's root and their log prior."""

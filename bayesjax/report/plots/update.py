@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from scipy import stats
 
 from bayesjax.engine.mapping import map_problems
 from bayesjax.fitting.arrays import fit
 from bayesjax.model.observed import observe
 from bayesjax.model.scales import density_of
+from bayesjax.numerics.deferred import dist
 from bayesjax.priors.density import log_prob
 from bayesjax.priors.independent import Independent
 from bayesjax.reduce.batch import reduce_rows

@@ -11,7 +11,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from bayesjax.engine.axes import flat_take
 from bayesjax.engine.keys import seeds
@@ -20,6 +20,7 @@ from bayesjax.families.base import Family
 from bayesjax.model.observed import observe
 from bayesjax.model.scales import density_of
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.deferred import optimize
 from bayesjax.numerics.linalg import cholesky
 from bayesjax.priors.dispersions import DF, LEAST_HEAVY_COUNT, DispersionTrend, log_height
 from bayesjax.priors.weak import Weak

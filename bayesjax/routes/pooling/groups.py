@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take, lift, put, spread
 from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.programs import briefly
 from bayesjax.engine.shelf import Shelf
 from bayesjax.numerics.arrays import Array, cast, has_jax, is_traced, namespace
 from bayesjax.numerics.pytree import replace
@@ -19,7 +20,7 @@ from bayesjax.priors.population import LEAST_SHARE, Population
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
 from bayesjax.results.weighted import Weighted
-from bayesjax.routes import kept_draws
+from bayesjax.routes import brief, kept_draws
 from bayesjax.routes.base import Outcome, Problems, Route
 from bayesjax.routes.pooling.dispersions import learn_dispersions
 from bayesjax.routes.pooling.learning import learn_by_stand_ins, learn_gaussian
@@ -38,14 +39,15 @@ def own_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population | 
     counts = [math.prod(part.batch) for part in parts]
     flat = [flat_take(p.data, p.batch, np.arange(n)) for p, n in zip(parts, counts, strict=True)]
     population: Population | None
-    if first.family.reduces:
-        population, priors = learn_gaussian(cast(flat[0], np.float64), first.prior.coef)
-    elif not first.prior.coef:
-        each = zip(parts, flat, counts, strict=True)
-        flat = [with_changes(part, data=rows, batch=(count,)) for part, rows, count in each]
-        population, priors = None, learn_dispersions(flat)
-    else:
-        population, priors = learn_by_stand_ins(flat, first.family)
+    with briefly(all(map(brief.suits, parts))):
+        if first.family.reduces:
+            population, priors = learn_gaussian(cast(flat[0], np.float64), first.prior.coef)
+        elif not first.prior.coef:
+            each = zip(parts, flat, counts, strict=True)
+            flat = [with_changes(part, data=rows, batch=(count,)) for part, rows, count in each]
+            population, priors = None, learn_dispersions(flat)
+        else:
+            population, priors = learn_by_stand_ins(flat, first.family)
 
     def own(part: Problems, end: int, count: int) -> Problems:
         mine = jax.tree.map(
@@ -83,7 +85,7 @@ def fit_own(method: Route, problems: Problems) -> Posterior:
     prior, batch = problems.prior, problems.batch
     if method.is_exact or not prior.is_population:
         return method.fit(problems)
-    shares = np.asarray(prior.shares)
+    shares, problems = np.asarray(prior.shares), with_changes(problems, among=brief.count(problems))
     post = method.fit(with_changes(problems, prior=_part(prior, shares.argmax(-1))))
     where = np.flatnonzero((shares.min(-1) >= LEAST_SHARE) & np.asarray(post.usable))
     if not len(where):

@@ -22,7 +22,7 @@ from bayesjax.model.pooling.coefficients import (
 from bayesjax.model.pooling.noise import NoisePool, Residual
 from bayesjax.model.pooling.units import Units
 from bayesjax.model.start import MAX_FLOAT32_ERROR
-from bayesjax.numerics.arrays import Array, on_host
+from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
 from bayesjax.priors.jeffreys import Jeffreys
@@ -99,10 +99,8 @@ def _coefficient_pool(
     wide = np.stack([near, np.maximum((np.abs(mean) - 3 * sd).max(0), WIDTH)])
     information = np.median(np.sum(rows[..., :k] ** 2, axis=(1, 2))) / k
     prior = {"shape": np.float64(LKJ_SHAPE), "stated": (None,) * k, "stretch": np.ones(k)}
-    with on_host():
-        spread = Spread.of(
-            Grouping("", ("",) * k, (k,)), information, np.asarray(len(R)), np.ones(()), 1, **prior
-        )
+    grouping = Grouping("", ("",) * k, (k,))
+    spread = Spread.of(grouping, information, np.asarray(len(R)), np.ones(()), 1, **prior)
     return CoefficientPool(centre, guess, jax.tree.map(np.asarray, spread), pool), wide
 
 

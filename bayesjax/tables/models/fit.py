@@ -71,7 +71,7 @@ def fit_model(
         return post
 
     from bayesjax.tables.models.result import ModelFit
-    from bayesjax.tables.progress import showing_progress
+    from bayesjax.engine.progress import showing_progress
 
     with showing_progress("Fitting"):
         post = ModelPosterior.of(prepared.fit(method, seed, checkpoint), method, prepared)
