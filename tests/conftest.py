@@ -1,12 +1,16 @@
 """Fixtures and JAX settings shared by every test."""
 
+import ctypes
+import gc
 import os
+import platform
 import re
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from jaxtyping import install_import_hook
 
@@ -17,6 +21,7 @@ REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 QUICK_FLAGS = "--xla_llvm_disable_expensive_passes=true" + (
     " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 )
+WORKER_BYTES = 1_350_000_000
 AXES = re.compile(r": (Float\[|Scalar\b|Vector\b)")
 COMPILING = "/jax/core/compile/backend_compile_duration"
 # Part of the key of JAX's caches, so that no program compiled for one way serves another.
@@ -34,6 +39,7 @@ def checking_axes():
 
 
 def pytest_addoption(parser):
+    parser.addoption("--figures", action="store_true", help="keep the figures that the docs draw")
     parser.addoption("--all", action="store_true", help="also run the tests marked slow")
 
 
@@ -57,6 +63,9 @@ def pytest_configure(config):
     if os.environ.get("XLA_FLAGS", QUICK_FLAGS) == QUICK_FLAGS:
         os.environ.update(XLA_FLAGS=QUICK_FLAGS, JAX_DISABLE_MOST_OPTIMIZATIONS="1")
         jax.config.update("jax_disable_most_optimizations", True)
+    # Tracing makes millions of objects, and lowering would note where each operation came from.
+    gc.set_threshold(50_000, 20, 100)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     # A silent broadcast between a batch axis and a row axis is the classic bug in batched code.
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if hasattr(config, "cache"):
@@ -143,21 +152,19 @@ def line():
 
 
 @pytest.fixture(scope="session")
-def programs():
-    """A count of what this process has compiled since JAX's caches were last emptied."""
-    count = [0]
-
-    def record(event, duration, **details):
-        count[0] += event == COMPILING
-
-    jax.monitoring.register_event_duration_secs_listener(record)
-    return count
+def memory_limit():
+    """Imports and collection make most of the objects, which no later collection need visit."""
+    gc.freeze()
+    return [WORKER_BYTES]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def bounded_programs(programs):
-    """Each program takes memory maps, of which Linux allows a process 65,530."""
+@pytest.fixture(autouse=True)
+def bounded_memory(memory_limit):
+    """Compiled programs fill memory, and the 65,530 maps that Linux allows a process."""
     yield
-    if programs[0] > 300:
-        programs[0] = 0
+    if psutil.Process().memory_info().rss > memory_limit[0]:
         jax.clear_caches()
+        gc.collect()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+        memory_limit[0] = max(WORKER_BYTES, psutil.Process().memory_info().rss + WORKER_BYTES // 10)

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,16 +11,16 @@ import pyarrow as pa
 
 from bayesjax.cli.terminal import show, show_table
 from bayesjax.cli.writing import check_report, write_page
+from bayesjax.engine.progress import showing_progress
 from bayesjax.numerics.status import Status
 from bayesjax.priors.population import Pooled
 from bayesjax.reading.columns import Columns
 from bayesjax.reading.errors import InputError
 from bayesjax.reading.options import ReadOptions
-from bayesjax.report.fit_page import fit_page
-from bayesjax.report.markup import Section, svg
+from bayesjax.report.fit_page import contents
+from bayesjax.report.markup import Section, page, svg
 from bayesjax.report.plots.groups import plot_shrinkage
 from bayesjax.tables.fit import fit_table
-from bayesjax.engine.progress import showing_progress
 from bayesjax.tables.result import TableFit
 
 FORMULA = "arr_delay ~ dep_delay + distance"
@@ -40,15 +41,11 @@ def run_demo(report: str) -> None:
     with showing_progress("Reading"):
         flights = read_flights()
     show(f"Read {flights.num_rows:,} flights from New York in 2013 in {_since(start)}.")
-    timings = []
-    for _ in range(2):
-        start = time.perf_counter()
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # reported below
-            fit = fit_table(FORMULA, flights, by="tailnum")
-        fit.summary()
-        timings.append(_since(start))
-    show(f"Fitted {FORMULA} for each of {len(fit):,} aircraft in {timings[1]}")
-    show(f"({timings[0]} the first time, which loads and compiles the code).")
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # reported below
+        fit = fit_table(FORMULA, flights, by="tailnum")
+    fit.summary()
+    show(f"Fitted {FORMULA} for each of {len(fit):,} aircraft in {_since(start)}.")
     show(f"Left out {fit.rows.left_out:,} flights that lack a delay or an aircraft.")
 
     aircraft = np.array(list(fit))
@@ -63,18 +60,23 @@ def run_demo(report: str) -> None:
     show_table([{"tailnum": name} | fit[name].predict(new).to_pylist()[0] for name in chosen])
     show("\nAleatoric is the spread between flights. Epistemic is what more flights would remove.")
     _show_flagged(fit, aircraft)
-    pooled = _show_pooling(fit, flights, aircraft)
-    with showing_progress("Drawing"):
-        page = fit_page(fit, flights, 0.95, {}, [_pooling_section(fit, pooled)])
-    write_page(page, report)
-
-
-def _show_pooling(fit: TableFit, flights: pa.Table, aircraft: np.ndarray) -> TableFit:
-    start = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    # Drawing keeps one core busy while the pooled fit, which takes longer, has the other.
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+        ThreadPoolExecutor(1) as pool,
+        showing_progress("Pooling and drawing"),
+    ):
+        drawn = pool.submit(contents, fit, flights, 0.95, {})
         pooled = fit_table(FORMULA, flights, by="tailnum", prior=Pooled())
+        title, subtitle, lead, sections = drawn.result()
+    _show_pooling(fit, pooled, aircraft)
+    sections.insert(-1, _pooling_section(fit, pooled))
+    write_page(page(title, subtitle, lead, sections), report)
+
+
+def _show_pooling(fit: TableFit, pooled: TableFit, aircraft: np.ndarray) -> None:
     ok = np.count_nonzero(pooled.posterior.ok)
-    show(f"\nPooled, each aircraft borrows from the fleet, and {ok:,} are ok ({_since(start)}).")
+    show(f"\nPooled, each aircraft borrows from the fleet, and {ok:,} are ok.")
     show("Minutes lost on arrival for each minute of departure delay:\n")
     j, rows = fit.terms.index("dep_delay"), []
     for flown in _POOLED_FLIGHTS:
@@ -85,7 +87,6 @@ def _show_pooling(fit: TableFit, flights: pa.Table, aircraft: np.ndarray) -> Tab
             row |= {name: float(coef.mean[at, j]), f"{name} sd": float(coef.sd[at, j])}
         rows.append(row)
     show_table(rows)
-    return pooled
 
 
 def _pooling_section(fit: TableFit, pooled: TableFit) -> Section:

@@ -22,7 +22,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from bayesjax.engine import devices
 from bayesjax.engine.axes import flat_take, lift, spread
 from bayesjax.engine.machine import require_own_threads
-from bayesjax.engine.programs import compiled, is_brief
+from bayesjax.engine.programs import compiled
 from bayesjax.engine.progress import report, showing_progress
 from bayesjax.engine.ragged import assemble
 from bayesjax.engine.shelf import fetched, stocked_values
@@ -259,7 +259,7 @@ def _run_tiles(
     shared = sum(map(math.prod, cores)) - own
     ways = jax.local_device_count() if 0 in axes and count > 1 else 1
     accelerated = devices.on_accelerator()
-    each, quick = tile_plan(-(-count // ways), own, work, shared, dtype.itemsize, tile, is_brief())
+    each, effort = tile_plan(-(-count // ways), own, work, shared, dtype.itemsize, tile)
     each = each if 0 in axes else 1
     size, sharding = each * ways, devices.over_all_devices() if ways > 1 else None
 
@@ -281,7 +281,7 @@ def _run_tiles(
     report(label, 0, count)
     with on_host():
         static, on = (fn, tree, axes, each, dtype, sharding), jax.local_devices()[:ways]
-        program = compiled(_sharded_tile, static, inputs(parts[0]), quick, on)
+        program = compiled(_sharded_tile, static, inputs(parts[0]), effort, on)
     results: list[np.ndarray] = []
     varies: list[bool] = []
     structures: list[Any] = []

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from enum import Enum
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -12,33 +13,45 @@ import jax
 
 from bayesjax.engine import cache
 
-# XLA compiles about five times sooner so, and the program runs several times slower.
-QUICK: dict[str, Any] = {
-    "xla_backend_optimization_level": 0,
-    "xla_llvm_disable_expensive_passes": True,
-}
-if jax.__version_info__ < (0, 11):  # which still has its older and quicker emitters
-    QUICK["xla_cpu_use_fusion_emitters"] = False
 
-_brief: ContextVar[bool] = ContextVar("brief", default=False)
+class Effort(Enum):
+    """How hard XLA optimises, as LLVM's level."""
+
+    QUICK = 0  # compiles about five times sooner than `FULL`, and runs about five times slower
+    MODERATE = 1  # compiles in half the time, and runs up to a fifth slower
+    FULL = 2
+
+    @property
+    def options(self) -> dict[str, Any]:
+        if self is Effort.FULL:
+            return {}
+        # Much of the gain is from XLA's older emitters, which JAX 0.11 no longer has.
+        older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+        return older | {
+            "xla_backend_optimization_level": self.value,
+            "xla_llvm_disable_expensive_passes": True,
+        }
+
+
+_effort: ContextVar[Effort] = ContextVar("effort", default=Effort.FULL)
 
 
 @contextmanager
-def briefly(brief: bool = True) -> Iterator[None]:
-    """Mark a job that takes less time to run than to compile, so that its loops compile quickly.
+def compiling(effort: Effort) -> Iterator[None]:
+    """Set the effort for the loops of a job that takes less time to run than to compile.
 
     They then round differently. So this must follow from the shape of a call's input alone: never
     from its values, from how many problems fail a stage, or from what has run before.
     """
-    token = _brief.set(brief)
+    token = _effort.set(effort)
     try:
         yield
     finally:
-        _brief.reset(token)
+        _effort.reset(token)
 
 
-def is_brief() -> bool:
-    return _brief.get()
+def loop_effort() -> Effort:
+    return _effort.get()
 
 
 @jax.tree_util.register_static
@@ -54,12 +67,12 @@ def _slot(description: Any) -> _Slot:
 
 
 def compiled(
-    fn: Callable[..., Any], static: tuple, inputs: list[Any], quick: bool, on: list[Any]
+    fn: Callable[..., Any], static: tuple, inputs: list[Any], effort: Effort, on: list[Any]
 ) -> Callable[..., Any]:
     """`partial(fn, *static)`, for inputs with these shapes and types, on these devices."""
     if jax.config.jax_disable_jit:
         return partial(fn, *static)
-    description = fn, static, tuple((a.shape, a.dtype) for a in inputs), quick
+    description = fn, static, tuple((a.shape, a.dtype) for a in inputs), effort
     slot = _slot.eval_shape(description)
     with slot.lock:
         if slot.program is None:
@@ -70,7 +83,7 @@ def compiled(
             # A program that came from JAX's own disk cache loses its code when it is written
             # again. That cache has none of this name.
             own.__name__ = f"tile_{secrets.token_hex(8)}" if file else "tile"
-            slot.program = jax.jit(own).lower(inputs).compile(QUICK if quick else None)
+            slot.program = jax.jit(own).lower(inputs).compile(effort.options)
             if file:
                 cache.write(file, slot.program)
     return slot.program

@@ -11,6 +11,7 @@ import jax
 
 from bayesjax.engine import devices
 from bayesjax.engine.machine import cores, require_own_threads
+from bayesjax.engine.programs import Effort, loop_effort
 from bayesjax.engine.progress import report
 
 # A tile's input and output together, near the size of a CPU's cache.
@@ -26,9 +27,9 @@ DEVICE_TILES_AT_ONCE = 4
 TILE_RATIO = 64
 # A tile of thousands is not used for a batch this many times smaller.
 MAX_PADDING = 4
-# With no more than this in all, a batch spends its time compiling.
-BRIEF_BYTES = 2**22
-# Such a batch goes one problem at a time, if it has no more than so many, and each makes enough
+# With no more than this in all, a batch is compiled quickly, or with moderate effort.
+QUICK_BYTES, MODERATE_BYTES = 2**22, 2**26
+# The first kind goes one problem at a time, if it has no more than so many, and each makes enough
 # values to be worth a call from Python.
 FEW_PROBLEMS, WORTH_A_CALL = 64, 2**9
 # A compiled program is not cut into tiles whose temporaries have fewer values than this.
@@ -69,21 +70,22 @@ def compiled_tile(count: int, problem_bytes: int) -> int:
 
 
 def tile_plan(
-    count: int, own: int, work: int, shared: int, itemsize: int, loop: int | None, brief: bool
-) -> tuple[int, bool]:
-    """For `count` problems on each device: the tile, and whether to compile quickly.
+    count: int, own: int, work: int, shared: int, itemsize: int, loop: int | None
+) -> tuple[int, Effort]:
+    """For `count` problems on each device, of which each has `own` values and makes `work` more.
 
-    A problem has `own` values and makes `work` more. A `loop` keeps its tile unless the whole job
-    is `brief`.
+    A `loop` keeps its tile, and the effort of its whole job, whatever the count.
     """
-    each = compiled_tile(count, (own + work) * itemsize)
+    each, effort = compiled_tile(count, (own + work) * itemsize), loop_effort()
     if devices.on_accelerator():
-        return each, False
+        return each, Effort.FULL
     if loop is not None:
-        return 1 if brief else loop, brief
-    small = (count * (own + work) + shared) * itemsize <= BRIEF_BYTES
-    singly = small and count <= (FEW_PROBLEMS if work >= WORTH_A_CALL else 1)
-    return 1 if singly else each, small
+        return 1 if effort is Effort.QUICK else loop, effort
+    few = count <= (FEW_PROBLEMS if work >= WORTH_A_CALL else 1)
+    if few and count * (own + work + shared) * itemsize <= QUICK_BYTES:
+        return 1, Effort.QUICK
+    size = (count * (own + work) + shared) * itemsize
+    return each, Effort((size > QUICK_BYTES) + (size > MODERATE_BYTES))
 
 
 def loop_tile(cost: int) -> int:

@@ -38,9 +38,14 @@ def write_report(
     write_text(path, fit_page(fit, data, level, reading))
 
 
-def fit_page(
-    fit: Labelled, data: Any, level: float, reading: dict[str, Any], more: Sequence[Section] = ()
-) -> str:
+def fit_page(fit: Labelled, data: Any, level: float, reading: dict[str, Any]) -> str:
+    return page(*contents(fit, data, level, reading))
+
+
+def contents(
+    fit: Labelled, data: Any, level: float, reading: dict[str, Any]
+) -> tuple[str, str, str, list[Section]]:
+    """What `page` takes."""
     whole = named(fit)
     if whole.table is None:
         raise TypeError("a report is about a fit of a table; for arrays use the plots")
@@ -55,12 +60,12 @@ def fit_page(
     lead += f" {whole.table.rows}" * (whole.table.rows.left_out > 0)
     if not whole.is_model and whole.table.spec.timing:
         lead = f"Fitted {counted(len(post), 'posterior')} over time: {post.ok.sum():,} ok."
-        sections = [*_statuses(whole), _over_time(whole, level), *more]
+        sections = [*_statuses(whole), _over_time(whole, level)]
     else:
-        sections = [*_statuses(whole), *_forests(whole, level), *_rankings(whole), *more]
+        sections = [*_statuses(whole), *_forests(whole, level), *_rankings(whole)]
         sections += [_largest(whole, data, level, reading)] if post.usable.any() else []
     subtitle = whole.table.title + f", by {', '.join(by)}" * bool(by)
-    return page("Regression report", subtitle, lead, sections)
+    return "Regression report", subtitle, lead, sections
 
 
 def _statuses(whole: Named) -> list[Section]:

@@ -65,11 +65,15 @@ def of_row(post: Any, row: Rows, ones: Array) -> dict[str, Array]:
     return {name: ones * value for name, value in given.items()}
 
 
-def solve_quantile(cdf: Callable[[Array], Array], q: Scalar, low: Scalar, high: Scalar) -> Scalar:
+def solve_quantile(
+    cdf: Callable[[Array], Array], q: Scalar, low: Scalar, high: Scalar, smooth: bool = True
+) -> Scalar:
     """On the probit scale, where Newton's method needs few steps."""
     inside, info = (q > 0) & (q < 1), jnp.finfo(q.dtype)
     probit = ndtri(jnp.where(inside, q, 0.5))
-    root = invert(lambda x: ndtri(jnp.clip(cdf(x), info.tiny, 1 - info.eps)), probit, low, high)
+    root = invert(
+        lambda x: ndtri(jnp.clip(cdf(x), info.tiny, 1 - info.eps)), probit, low, high, smooth
+    )
     return jnp.where(inside, root, jnp.where(q == 0, -jnp.inf, jnp.inf))
 
 

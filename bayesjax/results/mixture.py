@@ -146,7 +146,7 @@ def _log_sigma_quantile(mix: ScaleMixture, q: Array) -> Array:
     """With no derivative by the rows, which would cost more than all else."""
     fixed = jax.lax.stop_gradient(mix)
     tail = partial(fixed.sigma_tail, upper=False, plain=True)
-    return jax.lax.stop_gradient(solve_quantile(tail, q, *fixed.sigma_bracket(q)))
+    return jax.lax.stop_gradient(solve_quantile(tail, q, *fixed.sigma_bracket(q), smooth=False))
 
 
 def _sigma_answer(post: Any, x: Array, question: Question) -> Array:

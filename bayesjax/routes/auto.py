@@ -10,7 +10,7 @@ import numpy as np
 from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
-from bayesjax.engine.programs import briefly
+from bayesjax.engine.programs import Effort, compiling
 from bayesjax.engine.shelf import Shelf
 from bayesjax.engine.tiles import loop_tile
 from bayesjax.model.among_modes import around_modes
@@ -44,7 +44,7 @@ NEGLIGIBLE = 1.0
 
 
 @settings
-class Effort:
+class Stage:
     rounds: int
     multiple: int
     modes: bool = False  # whether the points go round each of several modes
@@ -90,7 +90,7 @@ class Auto(Importance):
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         if start.target.has_own_scales or start.target.size > MAX_SIZE:
-            with briefly(False):  # long chains run for longer than they compile
+            with compiling(Effort.FULL):  # long chains run for longer than they compile
                 return _staged(MCMC().run(self.expanded(start), seed, batch, shared), CHAINED)
         found = _staged(self.weighed(start, seed, shared), IMPORTANCE)
         if is_traced(found) or not len(failed := np.flatnonzero(np.asarray(found.status))):
@@ -99,13 +99,13 @@ class Auto(Importance):
         later = self._later(own, own_seed, first, jax.tree.map(np.asarray, shared))
         return self.finished(start, put(found, batch, failed, later, in_place=True))
 
-    def _more(self, start: Start, seed: Seed, seen: list, effort: Effort, shared: Any) -> Outcome:
-        stage = _among_modes if effort.modes else _adapted
+    def _more(self, start: Start, seed: Seed, seen: list, stage: Stage, shared: Any) -> Outcome:
+        fn = _among_modes if stage.modes else _adapted
 
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
-            common = Points(self.num_points, single), effort, shared
+            common = Points(self.num_points, single), stage, shared
             tile = min(ADAPTED_TILE, loop_tile(start.target.cost))
-            return self._map(stage, start, seed.fold(0, 4), shared=common, tile=tile, label=None)
+            return self._map(fn, start, seed.fold(0, 4), shared=common, tile=tile, label=None)
 
         found = _staged(kept_draws.stocked(by_precision(call, start, seed)), ADAPTED)
         return _recalling(start.target, found, seen)
@@ -119,15 +119,15 @@ class Auto(Importance):
         # Only draws, which a curved target keeps, can hold a marginal with several modes.
         rivalled = np.asarray(start.several_modes) & start.target.is_curved
         stages = (
-            (Effort(0, NEAR_POINTS), near),
-            (Effort(ROUNDS, MORE_POINTS), True),
-            (Effort(0, MORE_POINTS, modes=True), rivalled),
+            (Stage(0, NEAR_POINTS), near),
+            (Stage(ROUNDS, MORE_POINTS), True),
+            (Stage(0, MORE_POINTS, modes=True), rivalled),
         )
-        for effort, wanted in stages:
+        for stage, wanted in stages:
             if len(at := np.flatnonzero(wanted & (found.status != 0))):
-                seen += [_seen(start.target, found)] if effort.modes else []
+                seen += [_seen(start.target, found)] if stage.modes else []
                 own, earlier = flat_take(((start, seed, seen), found.checks), batch, at)
-                found = put(found, batch, at, self._more(*own, effort, shared).after(earlier))  # type: ignore[call-arg]
+                found = put(found, batch, at, self._more(*own, stage, shared).after(earlier))  # type: ignore[call-arg]
         if not len(failed := np.flatnonzero(found.status)):
             return found
         given = start, seed, found.form, found.checks, [*seen, _seen(start.target, found)]
@@ -192,7 +192,7 @@ def _recalling(
     return replace(found, status=status)
 
 
-def _adapted(start: Start, seed: Seed, points: Points, effort: Effort, shared: Any) -> Outcome:
+def _adapted(start: Start, seed: Seed, points: Points, stage: Stage, shared: Any) -> Outcome:
     target = start.target.given(shared).finer()
 
     def adapt(number: Array, proposal: Proposal) -> Proposal:
@@ -201,10 +201,10 @@ def _adapted(start: Start, seed: Seed, points: Points, effort: Effort, shared: A
         return adapted(proposal, bent.astype(log_weights.dtype), log_weights)
 
     proposal = around_mode(start, target)
-    proposal = jax.lax.fori_loop(0, effort.rounds, adapt, proposal) if effort.rounds else proposal
-    more = replace(points, count=effort.multiple * points.count)
+    proposal = jax.lax.fori_loop(0, stage.rounds, adapt, proposal) if stage.rounds else proposal
+    more = replace(points, count=stage.multiple * points.count)
     found, bent, weights = answer(start, target, proposal, seed, more, kept=False)
-    found = found.after(Values(evaluations=effort.rounds * points.count))
+    found = found.after(Values(evaluations=stage.rounds * points.count))
     if target.is_curved:
         return found
     form = replace(found.form, weights=jnp.zeros(points.count, np.uint8))
@@ -213,9 +213,9 @@ def _adapted(start: Start, seed: Seed, points: Points, effort: Effort, shared: A
     return replace(found, form=kept_draws.among_points(form, bent.T, weights))
 
 
-def _among_modes(start: Start, seed: Seed, points: Points, effort: Effort, shared: Any) -> Outcome:
+def _among_modes(start: Start, seed: Seed, points: Points, stage: Stage, shared: Any) -> Outcome:
     target = start.target.given(shared)
     proposal, complete = around_modes(target, seed.fold(1))
-    more = replace(points, count=effort.multiple * points.count)
+    more = replace(points, count=stage.multiple * points.count)
     found = answer(start, target, proposal, seed, more, kept=False)[0]
     return replace(found, status=worst(found.status, verdict({Status.SEVERAL_MODES: ~complete})))

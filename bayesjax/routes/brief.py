@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from bayesjax.engine import devices
-from bayesjax.engine.programs import briefly
+from bayesjax.engine.programs import Effort, compiling
 from bayesjax.engine.ragged import LENGTHS, LEVEL_COUNTS, padded
 from bayesjax.engine.tiles import FEW_PROBLEMS
 from bayesjax.numerics.arrays import Array, compact, is_traced, namespace
@@ -41,7 +41,9 @@ def suits(problems: Problems) -> bool:
     n, k = (data.X if isinstance(data, Rows) else data.x).shape[-2:]
     # All but the largest factor's effects are columns too.
     effects = _effects(data.varying) if getattr(data, "varying", None) else [0]
-    values = padded(max(n, *effects), ROW_COUNTS) * (k + 1 + sum(effects) - max(effects))
+    values = padded(min(max(n, *effects), MAX_VALUES), ROW_COUNTS) * (
+        k + 1 + sum(effects) - max(effects)
+    )
     return count(problems) <= FEW_PROBLEMS and count(problems) * values <= MAX_VALUES
 
 
@@ -79,7 +81,7 @@ def fitted(fit: Callable[[Problems], Posterior], problems: Problems) -> Posterio
     rows, rank = problems.data, len(problems.batch)
     if isinstance(rows, Rows):
         problems = dataclasses.replace(problems, data=_padded(rows, rank))
-    with briefly():
+    with compiling(Effort.QUICK):
         post = fit(problems)
     if not problems.prior.is_multilevel:
         return post

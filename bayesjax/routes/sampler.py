@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
-from bayesjax.engine.programs import briefly
+from bayesjax.engine.programs import Effort, compiling
 from bayesjax.engine.tiles import loop_tile
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
@@ -201,7 +201,7 @@ class Sampler(Route, listed=False):
                 break
             low, high = span(flat_take(found.form, batch, failed), SEEN_SHARE)
             seen = np.stack([np.fmin(seen[0], low), np.fmax(seen[1], high)])
-            with briefly(False):  # later attempts run for longer than they compile
+            with compiling(Effort.FULL):  # later attempts run for longer than they compile
                 own = flat_take((start, seed), batch, failed)
                 again = self._attempt(attempt, number, *own, shared)
             status = worst(again.status, forgetting(seen, span(again.form, 0)))

@@ -22,10 +22,13 @@ def test_a_terminal_gets_a_short_safe_table_and_compiled_code_is_kept(table, tmp
     environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
     ours, theirs = os.openpty()
     subprocess.run(
-        [sys.executable, "-m", "bayesjax", *command], stdout=theirs, env=environment, check=True
+        [sys.executable, "-m", "bayesjax", *command, "--prior", "zellner"],
+        stdout=theirs,
+        env=environment,
+        check=True,
     )
     text = os.read(ours, 1 << 16).decode()
     os.close(ours), os.close(theirs)
     assert r"\x1b[31m[bold]red" in text and "\x1b" not in text
-    assert "0.8857 " in text and "33 more rows" in text
+    assert "0.7592 " in text and "33 more rows" in text
     assert list((tmp_path / "cache" / "bayesjax" / "compiled").iterdir())

@@ -100,13 +100,14 @@ def test_a_known_level_has_its_effect_and_a_new_one_the_population(post):
         post.predict(X, offset=0, varying=[bj.Varying(X, INDEX)])
 
 
-def test_a_bad_problem_changes_no_other_and_a_shared_design_is_held_once(post):
+def test_a_bad_problem_changes_no_other_and_a_shared_design_is_held_once(post, monkeypatch):
     y = Y.copy()
     y[1, 0] = np.inf
     found = fitted(y)
     assert found.status[1] == bj.Status.INVALID_DATA and np.isnan(found.effects().mean[1]).all()
     assert_array_equal(found.coef.mean[[0, 2]], post.coef.mean[[0, 2]])
-    assert post.data.levels.sites.cross_x.strides[0] == 0
+    monkeypatch.setattr("bayesjax.engine.tiles.FEW_PROBLEMS", 1)
+    assert fitted(Y).data.levels.sites.cross_x.strides[0] == 0
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesjax.engine.axes import flat_take, lift, put, spread
 from bayesjax.engine.mapping import map_problems
-from bayesjax.engine.programs import briefly
+from bayesjax.engine.programs import Effort, compiling
 from bayesjax.engine.shelf import Shelf
 from bayesjax.numerics.arrays import Array, cast, has_jax, is_traced, namespace
 from bayesjax.numerics.pytree import replace
@@ -39,7 +39,7 @@ def own_priors(parts: Sequence[Problems]) -> tuple[list[Problems], Population | 
     counts = [math.prod(part.batch) for part in parts]
     flat = [flat_take(p.data, p.batch, np.arange(n)) for p, n in zip(parts, counts, strict=True)]
     population: Population | None
-    with briefly(all(map(brief.suits, parts))):
+    with compiling(Effort.QUICK if all(map(brief.suits, parts)) else Effort.MODERATE):
         if first.family.reduces:
             population, priors = learn_gaussian(cast(flat[0], np.float64), first.prior.coef)
         elif not first.prior.coef:
