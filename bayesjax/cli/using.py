@@ -32,9 +32,9 @@ def predict(
         import pyarrow.compute as pc
 
         from bayesjax.cli import writing
+        from bayesjax.engine.progress import showing_progress
         from bayesjax.reading.options import read_options
         from bayesjax.tables.predictions import Asked, predictions
-        from bayesjax.engine.progress import showing_progress
 
         check_level(level)
         writing.check_out(out, data, saved)

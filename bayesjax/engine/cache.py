@@ -142,8 +142,9 @@ def read(file: Path, devices: list[Any]) -> Any:
             return None
         if b"lapack_" in body:
             _load_lapack()
+        code, inputs, outputs = pickle.loads(body)
         program = serialize_executable.deserialize_and_load(
-            *pickle.loads(body), backend=devices[0].client, execution_devices=devices
+            code, inputs, outputs, devices[0].client, devices
         )
         with suppress(OSError):
             os.utime(file)

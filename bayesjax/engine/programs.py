@@ -70,7 +70,7 @@ def compiled(
     fn: Callable[..., Any], static: tuple, inputs: list[Any], effort: Effort, on: list[Any]
 ) -> Callable[..., Any]:
     """`partial(fn, *static)`, for inputs with these shapes and types, on these devices."""
-    if jax.config.jax_disable_jit:
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return partial(fn, *static)
     description = fn, static, tuple((a.shape, a.dtype) for a in inputs), effort
     slot = _slot.eval_shape(description)

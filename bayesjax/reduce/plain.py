@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.least_squares import square_range
 from bayesjax.reduce.rows import Rows, usable
 
@@ -78,7 +79,9 @@ def factor_groups(rows: Rows, order: np.ndarray, starts: np.ndarray, out: tuple)
         span = slice(starts[first], starts[last])
         given = (rows.X, rows.y, rows.weights, rows.offset)
         own = (a if a is None else a.take(order[span], 0) if len(order) else a[span] for a in given)
-        _factor_piece(Rows(*own), np.diff(starts[first : last + 1]), [a[first:last] for a in out])
+        _factor_piece(
+            Rows(*own), np.diff(starts[first : last + 1]), tuple(a[first:last] for a in out)
+        )
 
 
 @np.errstate(all="ignore")
@@ -104,9 +107,11 @@ def solve_flat(out: tuple, stands: np.ndarray, given: tuple, limits: tuple) -> N
         rest = sum(U[i, j] * V[j] for j in range(i + 1, k))
         V[i] = (np.eye(k)[i, :, None] - rest) / U[i, i]
     # Python's `sum` adds in one order, however many problems there are.
-    norms, squares = sum(U**2), sum(V.swapaxes(0, 1) ** 2)
+    norms: Array = sum(U**2)
+    squares: Array = sum(V.swapaxes(0, 1) ** 2)
     condition, total = np.sqrt(sum(norms * squares)), sum(z**2)
-    coef, finite = sum(V[:, j] * z[j] for j in range(k)), total < largest
+    coef: Array = sum(V[:, j] * z[j] for j in range(k))
+    finite = total < largest
     log_det = sum(np.log(np.abs(U[j, j])) for j in range(k))
     response = coef, z[k] ** 2, total, np.sqrt(sum(norms * coef**2) + total)
     design = np.sqrt(squares).T, True, k, log_det, condition, False

@@ -15,6 +15,7 @@ import pyarrow as pa
 from scipy import stats
 
 from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.simulating import at_each_draw, prior_predictive
@@ -26,7 +27,6 @@ from bayesjax.reduce.rows import Rows, check_rows
 from bayesjax.report.named import array_terms
 from bayesjax.report.routes import as_route, generator, quietly, route_name
 from bayesjax.routes.base import require_whole
-from bayesjax.engine.progress import showing_progress
 
 DRAWS = 99  # so that a rank takes 100 values
 BINS = 20  # of ranks, so that the outer two are what a 90% interval misses

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, flat_take, lift
+from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import bound, choose
 from bayesjax.fitting.groups import fit_groups
@@ -25,7 +26,6 @@ from bayesjax.report.named import array_terms
 from bayesjax.report.routes import DEFAULT, LONG_NUTS, choose_routes
 from bayesjax.report.running import MAX_PROBLEMS, Comparison, Contest, run, sample
 from bayesjax.routes.exact import Exact
-from bayesjax.engine.progress import showing_progress
 from bayesjax.tables.rows import first_rows
 from bayesjax.tables.spec import TableSpec, table_family
 

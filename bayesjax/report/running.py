@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.engine.progress import report, reporting
+from bayesjax.engine.progress import report, reporting, showing_progress
 from bayesjax.numerics.status import Status
 from bayesjax.reading.errors import counted
 from bayesjax.report.accuracy import Reference, Scores
@@ -21,7 +21,6 @@ from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Route, require_whole
 from bayesjax.storage.atomic import PathLike, write_text
 from bayesjax.tables.labelled import Labelled
-from bayesjax.engine.progress import showing_progress
 
 MAX_PROBLEMS = 32
 # By default there are seeds enough for about this many runs of each route, within these limits.

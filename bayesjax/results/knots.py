@@ -20,6 +20,8 @@ SCORES = ndtri(LEVELS)
 LAST = float(SCORES[-1])
 ENDS = (2, len(SCORES) - 3)  # the knots of the 95% interval
 
+LIMITS = {"unit": (0.0, 1.0), "correlation": (-1.0, 1.0)}
+
 
 def is_logged(block: Block) -> bool:
     """Whether the block's knots are of its logarithm."""
@@ -48,6 +50,7 @@ class KnotMarginal(Summarised):
     zero_score: Array  # the Normal score of P(value <= 0), or NaN
     df: Array
     logged: bool = static(default=False)
+    limits: tuple[float, float] | None = static(default=None)  # which no quantile passes
 
     def _side(self, side: int) -> tuple[Array, ...]:
         """For the lower (-1) or upper tail: the median, a t's width, and then a squared score as
@@ -77,6 +80,7 @@ class KnotMarginal(Summarised):
                 middle, width, start, rate = self._side(side)
                 reach = xp.sqrt(xp.expm1((xp.maximum(score**2, LAST**2) - start) / rate))
                 value = xp.where(side * score > LAST, middle + side * width * reach, value)
+        value = xp.clip(value, *self.limits) if self.limits else value
         return xp.exp(value) if self.logged else value
 
     @np.errstate(all="ignore")
@@ -93,6 +97,11 @@ class KnotMarginal(Summarised):
             score = xp.where(
                 side * (x - edge) > 0, side * xp.sqrt(xp.maximum(square, LAST**2)), score
             )
+        if self.limits:
+            score = xp.where(
+                x <= self.limits[0], -np.inf, xp.where(x >= self.limits[1], np.inf, score)
+            )
+            score = xp.where(xp.isnan(own.centre), np.nan, score)
         return score
 
     def _tail(self, x: Array, upper: bool) -> Array:

@@ -171,7 +171,7 @@ def _sigma_answer(post: Any, x: Array, question: Question) -> Array:
     return jnp.where(post.usable & ~jnp.isnan(given), found, jnp.nan)
 
 
-def _estimates(post: Any, tails: Array) -> tuple[Array, Array, Array]:
+def _estimates(post: Any, tails: Array) -> tuple[Array, ...]:
     """The coefficients' quantiles and chances of being positive, and sigma's quantiles."""
     view, tails = post.form.view(post), tails.astype(post.dtype)
 

@@ -14,7 +14,7 @@ from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.blocks import Block, constrained, places
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import lengths
-from bayesjax.results.knots import KnotMarginal, is_logged, of_draws, tabulated
+from bayesjax.results.knots import LIMITS, KnotMarginal, is_logged, of_draws, tabulated
 from bayesjax.results.marginals import Marginal
 from bayesjax.results.points import PointForm, masked
 from bayesjax.results.samples import Samples, SamplesView, partly_known
@@ -97,7 +97,9 @@ class Weighted(PointForm):
         xp, knots = namespace(sd), centre + unit * knots.astype(sd.dtype)
         df = xp.broadcast_to(xp.asarray(df, sd.dtype)[(..., *[None] * len(block.shape))], sd.shape)
         df = df if self.df is None else self.df[..., part].reshape(sd.shape)
-        return KnotMarginal(mean, sd, knots, score, df, is_logged(block))
+        return KnotMarginal(
+            mean, sd, knots, score, df, is_logged(block), LIMITS.get(block.constraint)
+        )
 
     def block(self, post: Any, block: Block) -> Marginal:
         found = self.marginal(block, places(post.layout)[block], _tail_df(post))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
 from bayesjax.fitting.stores import SharedDesign
@@ -20,7 +21,6 @@ from bayesjax.reading.source import Source, loose
 from bayesjax.results.posterior import Posterior
 from bayesjax.storage.atomic import PathLike
 from bayesjax.tables.groups import GroupKeys
-from bayesjax.engine.progress import showing_progress
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import TableArrays, first_rows
 from bayesjax.tables.spec import TableSpec, table_family

@@ -312,3 +312,9 @@ def test_nodes_too_coarse_for_the_levels_are_flagged(monkeypatch, optimised):
 def test_a_mistake_is_refused_before_any_work(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bj.fit(X, Y, **{"varying": VARYING} | call)
+
+
+def test_a_correlation_stays_within_its_bounds(post):
+    low, high = post.cor.quantile([1e-9, 1 - 1e-9])
+    assert (low >= -1).all() and (high <= 1).all()
+    assert_array_equal([post.cor.cdf(-1), post.cor.sf(1)], 0)

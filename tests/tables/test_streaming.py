@@ -70,7 +70,7 @@ def assert_same(fit, whole):
 
 
 @pytest.mark.parametrize("form", ["one.csv.gz", "one.parquet", "*.csv", "*.parquet", "folder"])
-@pytest.mark.slow("portable", "kernel-one", "lapack-*", "kernel")
+@pytest.mark.slow("portable", "kernel-one", "lapack", "kernel")
 def test_every_form_equals_the_fit_in_memory(table, form, reducer):
     if form == "one.csv.gz":
         table.to_csv(form, index=False)

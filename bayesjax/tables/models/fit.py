@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from bayesjax.engine.keys import seeds
+from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.arguments import Arguments
 from bayesjax.fitting.choices import check_key, check_method
 from bayesjax.fitting.models import prepare, remedies
@@ -71,7 +72,6 @@ def fit_model(
         return post
 
     from bayesjax.tables.models.result import ModelFit
-    from bayesjax.engine.progress import showing_progress
 
     with showing_progress("Fitting"):
         post = ModelPosterior.of(prepared.fit(method, seed, checkpoint), method, prepared)
