@@ -27,6 +27,7 @@ RETURNED = (
     "results.proportion.BetaPosterior",
     "tables.result.GroupFit",
 )
+ON_INTERNALS = ("architecture", "file-format")
 EXAMPLE = re.compile(r"^>>> .*?(?=\n\n|\Z)", re.MULTILINE | re.DOTALL)
 
 
@@ -49,7 +50,8 @@ def _entry(path: str, named: set[str]) -> str:
 
 
 def _reference() -> str:
-    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    pages = (page for page in (ROOT / "docs").glob("*.md") if page.stem not in ON_INTERNALS)
+    manual = "".join(page.read_text("utf-8") for page in pages)
     named = set(re.findall(r"[.`]([a-z]\w*)[(`]", manual))
     imports: Any = ast.parse((ROOT / "bayesjax" / "__init__.pyi").read_text("utf-8")).body
     paths = [*(f"{line.module}.{line.names[0].name}" for line in imports), *RETURNED]
