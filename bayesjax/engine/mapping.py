@@ -1,16 +1,13 @@
 """Run a pure function of one problem over a batch.
 
 Every leaf of the arguments starts with the batch's axes, each of full length or of length 1
-(shared). JAX input is `vmap`ped where it lies, in a loop if its temporaries
-would be large. NumPy input runs in tiles of a few fixed sizes, so
-memory is bounded and a new batch size seldom compiles. Each tile is sharded over all local devices,
-and several are under way at once, so that one's transfers overlap another's arithmetic.
+(shared). JAX input is `vmap`ped where it lies, in a loop if its temporaries would be large. NumPy
+input goes to `host`.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
-from threading import Lock
 from typing import Any
 
 import jax
@@ -20,22 +17,19 @@ from jax.custom_batching import custom_vmap
 from jax.sharding import NamedSharding, PartitionSpec
 
 from bayesjax.engine import devices
-from bayesjax.engine.axes import flat_take, lift, spread
+from bayesjax.engine.axes import flat_take, lift
+from bayesjax.engine.host import map_tiles, on_leaves
 from bayesjax.engine.machine import require_own_threads
-from bayesjax.engine.programs import compiled
-from bayesjax.engine.progress import report, showing_progress
+from bayesjax.engine.progress import showing_progress
 from bayesjax.engine.ragged import assemble
 from bayesjax.engine.shelf import fetched, stocked_values
 from bayesjax.engine.tiles import (
-    DEVICE_TILES_AT_ONCE,
     STRAIGHT_VALUES,
     piece_size,
     program_tiles,
-    run_tiles,
     slices,
-    tile_plan,
 )
-from bayesjax.numerics.arrays import Shape, cast, compact, has_jax, on_host
+from bayesjax.numerics.arrays import Shape, compact, has_jax
 from bayesjax.numerics.lowering import over_axes
 
 
@@ -78,7 +72,7 @@ def map_problems(
         0 if i < num_own and (tile or math.prod(leaf.shape[: len(batch)]) != 1) else None
         for i, leaf in enumerate(leaves)
     )
-    return _run_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label)
+    return map_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label)
 
 
 def _run_stocked(run: Callable[..., Any], batch: Shape, args: Any, values: int) -> Any:
@@ -117,15 +111,6 @@ def in_step(tree: Any) -> Any:
 
 
 in_step.defjvp(lambda primals, tangents: (in_step(*primals), tangents[0]))
-
-
-def _on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
-    def call(*leaves: Any) -> Any:
-        # Some accelerators multiply float32 matrices with 10 bits unless told otherwise.
-        with jax.default_matmul_precision("highest"):
-            return fn(*jax.tree.unflatten(tree, leaves))
-
-    return call
 
 
 def _in_tiles(
@@ -193,7 +178,7 @@ def _run_whole(
     leaves: Any,
 ) -> Any:
     own = sharding.shard_shape(batch) if sharding else batch
-    call = partial(_in_tiles, _on_leaves(fn, tree), own, *tiling)
+    call = partial(_in_tiles, on_leaves(fn, tree), own, *tiling)
     if sharding is None:
         return call(*leaves)
     specs = [
@@ -204,108 +189,3 @@ def _run_whole(
     ]
     placed = map(partial(devices.move, sharding.mesh), leaves, specs)
     return devices.on_each_shard(call, sharding, specs)(*placed)
-
-
-def _one_tile(
-    fn: Callable[..., Any], tree: Any, axes: tuple[Any, ...], size: int, dtype: Any, leaves: Any
-) -> Any:
-    """One tile. An output that depends only on shared input comes back once, not `size` times."""
-    call, leaves = _on_leaves(fn, tree), cast(leaves, dtype)
-    if size == 1:  # `vmap` would nearly double the time that tracing takes
-        own = (a if axis is None else a[0] for a, axis in zip(leaves, axes, strict=True))
-        return jax.tree.map(lambda a: jnp.asarray(a)[None], call(*own))
-    varies: list[bool] = []
-    probe = custom_vmap(lambda outputs: outputs)
-
-    @probe.def_vmap
-    def record(_: int, batched: list[Any], outputs: Any) -> tuple[Any, Any]:
-        varies[:] = jax.tree.leaves(batched[0])
-        return outputs, batched[0]
-
-    result = jax.vmap(lambda *a: probe(call(*a)), axes, axis_size=size)(*leaves)
-    outputs, structure = jax.tree.flatten(result)
-    flags = varies or [False] * len(outputs)
-    return jax.tree.unflatten(
-        structure, [a if v else a[:1] for a, v in zip(outputs, flags, strict=True)]
-    )
-
-
-def _sharded_tile(
-    fn: Any, tree: Any, axes: Any, size: int, dtype: Any, sharding: Any, leaves: Any
-) -> Any:
-    def call(*own: Any) -> Any:
-        return _one_tile(fn, tree, axes, size, dtype, own)
-
-    if sharding is None:
-        return call(*leaves)
-    specs = [PartitionSpec() if axis is None else sharding.spec for axis in axes]
-    return devices.on_each_shard(call, sharding, specs)(*leaves)
-
-
-def _run_tiles(
-    fn: Callable[..., Any],
-    tree: Any,
-    batch: Shape,
-    leaves: list[np.ndarray],
-    axes: tuple[int | None, ...],
-    dtype: np.dtype,
-    work: int,
-    tile: int | None,
-    label: str | None,
-) -> Any:
-    rank, count = len(batch), math.prod(batch)
-    cores = [leaf.shape[rank:] for leaf in leaves]
-    own = sum(math.prod(core) for core, axis in zip(cores, axes, strict=True) if axis == 0)
-    shared = sum(map(math.prod, cores)) - own
-    ways = jax.local_device_count() if 0 in axes and count > 1 else 1
-    accelerated = devices.on_accelerator()
-    each, effort = tile_plan(-(-count // ways), own, work, shared, dtype.itemsize, tile)
-    each = each if 0 in axes else 1
-    size, sharding = each * ways, devices.over_all_devices() if ways > 1 else None
-
-    def load(leaf: np.ndarray, core: Shape, axis: int | None, part: slice) -> np.ndarray:
-        if axis is None:
-            return leaf.reshape(core)
-        if count == 0:
-            return np.ones((size, *core), leaf.dtype)
-        full = np.broadcast_to(leaf, batch + core) if batch else leaf[None]
-        if rank <= 1 and part.stop - part.start == size:
-            return full[part]
-        index = np.minimum(np.arange(part.start, part.start + size), count - 1)
-        return full[np.unravel_index(index, batch or (1,))]
-
-    def inputs(part: slice) -> list[np.ndarray]:
-        return [load(*one, part) for one in zip(leaves, cores, axes, strict=True)]
-
-    parts = slices(count, size) if count and 0 in axes else [slice(0, count)]
-    report(label, 0, count)
-    with on_host():
-        static, on = (fn, tree, axes, each, dtype, sharding), jax.local_devices()[:ways]
-        program = compiled(_sharded_tile, static, inputs(parts[0]), effort, on)
-    results: list[np.ndarray] = []
-    varies: list[bool] = []
-    structures: list[Any] = []
-    lock = Lock()
-
-    def store(part: slice) -> None:
-        with on_host():
-            found, structure = jax.tree.flatten(program(inputs(part)))
-        outputs = list(map(np.asarray, found))
-        with lock:
-            if not structures:
-                structures.append(structure)
-                varies.extend(0 in axes and len(a) == size for a in outputs)
-                for a, own in zip(outputs, varies, strict=True):
-                    results.append(
-                        np.empty((count, *a.shape[1:]), a.dtype) if own else a[:1].copy()
-                    )
-        for result, output, own in zip(results, outputs, varies, strict=True):
-            if own:
-                result[part] = output[: part.stop - part.start]
-
-    run_tiles(store, parts, label, DEVICE_TILES_AT_ONCE if accelerated else None)
-    shaped = [
-        a.reshape((batch if v else (1,) * rank) + a.shape[1:])
-        for a, v in zip(results, varies, strict=True)
-    ]
-    return spread(jax.tree.unflatten(structures[0], shaped), batch, np)

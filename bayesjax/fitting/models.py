@@ -81,7 +81,7 @@ class Prepared:
 
         def solved(part: Part, seed: Seed) -> Outcome:
             inputs, batch = (part.dense.data, part.init, part.program), part.dense.at.shape
-            start = guarded(start_program, part.program)
+            start = deadlock_free(start_program, part.program)
             # One problem's searches fill a loop, and each more would wait for the slowest.
             return method.solve(start, inputs, seed, batch, self.dtype, size, self.shared, 1)[0]
 
@@ -103,7 +103,7 @@ class Prepared:
         return replace(found, status=status)
 
 
-def guarded(fn: Any, program: Program) -> Any:
+def deadlock_free(fn: Any, program: Program) -> Any:
     return one_matrix_at_a_time(fn) if program.calls_lapack else fn
 
 
@@ -178,7 +178,7 @@ def _independent(model: Model, given: Arguments, sites: dict[str, Site]) -> bool
         latent = {name: site for name, site in sites.items() if site.kind == "latent"}
         program = inspect_model(model, shapes, given.constants, float, latent)
         agree, finite = map_problems(
-            guarded(row_by_row, program),
+            deadlock_free(row_by_row, program),
             some.shape,
             rows,
             own,
@@ -209,7 +209,7 @@ def _started(found: Prepared, init: Mapping[str, Any], sites: dict[str, Site]) -
     for part in found.parts:
         at, common = part.dense.at, (part.program, np.zeros((), found.dtype), found.shared)
         own = part.dense.data, {name: value[at] for name, value in values.items()}
-        fn = guarded(initial_point, part.program)
+        fn = deadlock_free(initial_point, part.program)
         point = map_problems(fn, at.shape, *own, shared=common, dtype=found.dtype)
         if not is_traced(point) and not np.isfinite(point).all(1).any():
             raise ValueError(f"init must lie strictly inside the support of each of {list(init)}")

@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 
 from bayesjax.engine import keys
 from bayesjax.engine.mapping import map_problems
-from bayesjax.fitting.models import Prepared, guarded, prepare
+from bayesjax.fitting.models import Prepared, deadlock_free, prepare
 from bayesjax.model.program import Program, initial_point, raw_target
 from bayesjax.model.sites import Model
 from bayesjax.numerics.arrays import Array, is_traced, working_dtype
@@ -116,7 +116,7 @@ def _as_model(log_density: Callable[[Any], Array], init: Any) -> tuple[Model, di
 def _discrepancies(prepared: Prepared, draws: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     found = np.empty(len(draws))
     for part in prepared.parts:
-        at, fn = part.dense.at, guarded(_discrepancy, part.program)
+        at, fn = part.dense.at, deadlock_free(_discrepancy, part.program)
         given, shared = (part.dense.data, draws[at], anchors[at]), (part.program, prepared.shared)
         work = 8 * draws.shape[1] * max(draws.shape[1], int(prepared.n.max()))
         found[at] = map_problems(fn, at.shape, *given, shared=shared, dtype=float, work=work)

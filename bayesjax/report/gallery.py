@@ -95,8 +95,9 @@ def _funnel(u: np.ndarray) -> np.ndarray:
 
 
 def two_modes() -> None:
-    parts = dist.Normal(jnp.array([[-4.0, -4.0], [4.0, 4.0]]), 0.5).to_event(1)
-    numpyro.sample("x", dist.MixtureSameFamily(dist.Categorical(jnp.array([0.9, 0.1])), parts))
+    parts = [dist.Normal(jnp.full(2, centre), 0.5).to_event(1) for centre in (-4.0, 4.0)]
+    shares, plane = dist.Categorical(jnp.array([0.9, 0.1])), dist.constraints.real_vector
+    numpyro.sample("x", dist.MixtureGeneral(shares, parts, support=plane))
 
 
 def _two_modes(u: np.ndarray) -> np.ndarray:

@@ -290,6 +290,7 @@ class NoiseMarginal(Marginal):
         def tail(x: Array, scale: Array, df: Array) -> Array:
             xp = namespace(x, df)
             precision = df / 2 * (scale / xp.where(x <= 0, 1, x)) ** 2
-            return xp.where(x <= 0, float(upper), special.gamma_tail(precision, df / 2, not upper))
+            certain = xp.where(xp.isnan(scale), scale, float(upper))
+            return xp.where(x <= 0, certain, special.gamma_tail(precision, df / 2, not upper))
 
         return guarded(tail, x.astype(self.scale.dtype), self.scale, self.df)

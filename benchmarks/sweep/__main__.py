@@ -23,7 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--redraw", action="store_true", help="measure nothing, and draw from --out")
     add("--only", choices=PARTS, help="one part, and not all")
     add("--out", type=Path, default=Path("results/sweep"), help="a folder; default: %(default)s")
-    add("--root", type=Path, default=ROOT, help="the folder of the README and docs to rewrite")
+    add("--root", type=Path, default=ROOT, help="the folder whose docs to rewrite")
     args = parser.parse_args(arguments)
     args.out.mkdir(parents=True, exist_ok=True)
     parts, start = [args.only] if args.only else PARTS, time.perf_counter()

@@ -21,9 +21,7 @@ def publish(results: dict[str, Any], root: Path) -> None:
     defaults = at_base(rows[rows.setting == ""], "family")
     families = list(defaults.groupby("family", sort=False))
     source = _source(results, rows)
-    picture = "![Each route's error against its time]({}/tradeoff.png)".format
-    rewrite(root / "README.md", [picture(FIGURES), _headline(defaults), source])
-    parts = [source, picture("figures")]
+    parts = [source, "![Each route's error against its time](figures/tradeoff.png)"]
     parts += ["Filled marks are the default settings, and hollow ones are other budgets."]
     for family, own in families:
         parts += [f"### The {family} family", _table(_line(row) for row in own.itertuples())]
@@ -93,19 +91,6 @@ def _line(row: Any) -> dict[str, str]:
         "Accurate": "" if noise else f"{row.accurate:.0%}",
         "Flagged": "" if noise else f"{row.flagged / row.scored:.0%}",
     }
-
-
-def _headline(defaults: pd.DataFrame) -> str:
-    lines: dict[str, dict[str, str]] = {}
-    shown = defaults[defaults.family.isin(["gaussian", "bernoulli"]) & (defaults.route != NOISE)]
-    for row in shown.itertuples():
-        lines.setdefault(row.route, {"Route": row.route}).update(
-            {
-                f"{row.family}: ms a problem": _milliseconds(row),
-                f"{row.family}: error in sds": f"{row.wasserstein:.2f}",
-            }
-        )
-    return _table(lines.values())
 
 
 def _table(rows: Iterable[dict[str, str]]) -> str:

@@ -314,7 +314,8 @@ def test_a_mistake_is_refused_before_any_work(call, message):
         bj.fit(X, Y, **{"varying": VARYING} | call)
 
 
-def test_a_correlation_stays_within_its_bounds(post):
+def test_a_correlation_stays_within_its_bounds():
+    post = quietly(bj.fit, X, Y[0], method=FIRST_STAGE, varying=[bj.Varying(X, INDEX)])
     low, high = post.cor.quantile([1e-9, 1 - 1e-9])
     assert (low >= -1).all() and (high <= 1).all()
     assert_array_equal([post.cor.cdf(-1), post.cor.sf(1)], 0)

@@ -85,3 +85,16 @@ def test_a_few_alike_groups_are_not_all_set_apart(count, optimised):
     post = bj.fit(np.ones((400, 1)), y, bj.Pooled())
     assert post.ok.all() and post.own_prior.share.max() < 0.05
     assert_allclose(post.coef.mean[:, 0], y.mean(1), atol=0.1)
+
+
+@pytest.mark.parametrize("seed", [0, 30, 59, 183])
+def test_a_group_in_the_populations_tail_gains_no_second_mode(seed):
+    rng = np.random.default_rng(seed)
+    x, level = rng.normal(size=(10, 20)).T, rng.normal(size=(20, 1))
+    X, y = np.stack([np.ones_like(x), x], -1), 1 + x + level + rng.normal(size=(10, 20)).T
+    pooled = bj.fit(X, y, bj.Pooled())
+    # Under every draw of the population, with no Normal standing for them.
+    whole = bj.fit(X, y, pooled.prior)
+    assert pooled.ok.all()
+    assert np.all(np.abs(pooled.coef.mean - whole.coef.mean) < 0.5 * whole.coef.sd)
+    assert np.all(np.abs(pooled.coef.sd / whole.coef.sd - 1) < 0.3)

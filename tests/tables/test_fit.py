@@ -188,3 +188,10 @@ def test_a_contrast_must_be_linear(shops, contrast):
 def test_a_misspelt_term_gets_a_suggestion(shops):
     with pytest.raises(bj.InputError, match=r"Did you mean 'kind\[T.red\]'"):
         bj.fit_table(FORMULA, shops).contrast("kind[red] - price")
+
+
+@pytest.mark.parametrize("prior", [None, bj.Weak()])
+def test_a_group_with_no_answer_has_no_estimate_at_all(line, prior):
+    with pytest.warns(bj.StatusWarning):
+        summary = bj.fit_table("y ~ x", line.assign(y=np.inf), prior=prior).summary()
+    assert summary[["mean", "sd", "lower", "upper", "p_positive"]].isna().all(axis=None)

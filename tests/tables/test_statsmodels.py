@@ -48,7 +48,9 @@ def test_every_well_posed_aircraft(reference):
     ours, theirs, well_posed = by_group(fit), [], []
     for name in fit:
         rows = places.get(name, [])
-        well_posed.append(np.linalg.matrix_rank(np.column_stack([X[rows], y[rows]])) == 4)
+        well_posed.append(
+            len(rows) > 0 and np.linalg.matrix_rank(np.column_stack([X[rows], y[rows]])) == 4
+        )
         if well_posed[-1]:
             theirs.append(classical(sm.OLS(y[rows], X[rows], hasconst=True).fit(method="qr")))
     assert len(theirs) > 2500 and fit.posterior.n.sum() == len(flights)

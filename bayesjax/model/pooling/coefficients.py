@@ -35,6 +35,9 @@ SHARE_PRIOR = (-5.0, 1.5)  # Normal, on the logit of the wide part's share
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(6)  # for a Gaussian group's noise
 # A group's own prior is within this factor, in variance, of the population's overall Normal.
 OWN_RANGE = 25.0
+# It is not widened until its mean lies more of that Normal's sds than this from the group's answer.
+# With an unknown noise, the rows would leave a second mode out there.
+OWN_REACH = 2.5
 TYPICAL_DF = 4.0  # of the noise's population, before that is learnt
 
 
@@ -229,8 +232,10 @@ def _matched_normal(
     values, vectors = eigh(jnp.nan_to_num(inverse @ inverse.T - A))
     # Where the rows outweigh the prior by more than can be subtracted, any will do.
     swamped = jnp.finfo(A.dtype).eps * jnp.trace(A) > 1e-6
-    values = jnp.where(swamped, 1, jnp.clip(values, 1 / OWN_RANGE, OWN_RANGE**2))
-    mean = jnp.where(swamped, 0, mean + vectors / values[None] @ (vectors.T @ (A @ mean - b)))
+    slopes = vectors.T @ (A @ mean - b)
+    least = jnp.clip(jnp.abs(slopes) / OWN_REACH, 1 / OWN_RANGE, 1)
+    values = jnp.where(swamped, 1, jnp.clip(values, least, OWN_RANGE**2))
+    mean = jnp.where(swamped, 0, mean + vectors @ (slopes / values))
     return overall.means + overall.roots @ mean, overall.roots @ vectors * values[None] ** -0.5
 
 
