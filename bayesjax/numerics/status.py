@@ -39,6 +39,15 @@ class Status(IntEnum):
     SEVERAL_MODES = 17
     POOR_POOLING = 18
 
+    @classmethod
+    def _missing_(cls, value: Any) -> Any:
+        """One problem's status is an array with no axes, which Python 3.13 does not look up."""
+        return (
+            cls(value.item())
+            if getattr(value, "shape", None) == () and hasattr(value, "item")
+            else None
+        )
+
     @property
     def label(self) -> str:
         return self.name.lower()
