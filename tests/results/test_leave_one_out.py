@@ -29,8 +29,9 @@ def test_it_is_arviz_s(method):
     own, theirs = post.loo(X, Y), arviz.loo(post.to_arviz(X, Y), pointwise=True, reff=1.0)
     older = arviz.__version__.startswith("0.")
     each, total = (theirs.loo_i, theirs.elpd_loo) if older else (theirs.elpd_i, theirs.elpd)
+    se = theirs.se if older else theirs.se * np.sqrt(1 - 1 / each.size)  # 1.x divides by n - 1
     assert_allclose(own.pointwise, each, atol=2e-3)
-    assert_allclose([own.elpd, own.se], [total, theirs.se], rtol=1e-3)
+    assert_allclose([own.elpd, own.se], [total, se], rtol=1e-3)
     if method == bj.MCMC():  # repeated points tie at the tail's threshold, which ArviZ leaves out
         own = own.pareto_k
         assert_allclose(own[own != 0], theirs.pareto_k[own != 0], atol=0.05)
