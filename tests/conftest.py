@@ -21,7 +21,7 @@ REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 QUICK_FLAGS = "--xla_llvm_disable_expensive_passes=true" + (
     " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 )
-WORKER_BYTES = 1_350_000_000
+WORKER_BYTES = 1_550_000_000
 AXES = re.compile(r": (Float\[|Scalar\b|Vector\b)")
 COMPILING = "/jax/core/compile/backend_compile_duration"
 # Part of the key of JAX's caches, so that no program compiled for one way serves another.

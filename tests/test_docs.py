@@ -28,7 +28,7 @@ MODULES = [
     if ">>> " in path.read_text(encoding="utf-8")
 ]
 SLOW_PAGES = ["comparing", "pooling", "multilevel", "large-data", "extending", "saving"]
-SLOW_PAGES += ["over-time", "own-model", "command", "models"]
+SLOW_PAGES += ["over-time", "own-model", "command", "models", "arrays"]
 BLOCK = re.compile(r"^```(python|console|output)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:\.\d+)?)\b")
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")

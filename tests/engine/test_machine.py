@@ -77,7 +77,9 @@ print(whole())
 """
 
 
-def test_a_kernel_follows_its_helpers_and_needs_no_folder_to_write_in(tmp_path):
+def test_a_kernel_follows_its_helpers_and_needs_no_folder_to_write_in(tmp_path, monkeypatch):
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+
     def run(value, **variables):
         (tmp_path / "part.py").write_text(HELPER.format(value))
         command = [sys.executable, "-B", tmp_path / "whole.py"]

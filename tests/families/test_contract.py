@@ -95,6 +95,7 @@ def test_it_agrees_with_its_own_log_probability(name):
     "negative_binomial",
     "ordinal-laplace",
 )
+@pytest.mark.slow("ordinal-auto")
 def test_each_route_finds_the_posterior(name, method):
     post, (mean, sd) = fitted(name, method), truth(name)
     assert post.ok.all() or (method == bj.Laplace() and post.status == bj.Status.POOR_APPROXIMATION)

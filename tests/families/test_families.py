@@ -98,6 +98,7 @@ def test_bad_levels_are_refused(levels):
         bj.Ordinal(levels)
 
 
+@pytest.mark.slow
 def test_rows_that_are_left_out_add_no_level():
     weights = np.arange(len(X)) > 0
     padded = ORDINAL | {"y": ORDINAL["y"] * weights, "family": "ordinal", "weights": weights}

@@ -47,8 +47,8 @@ def each_route(routes):
     return pytest.mark.parametrize("route", routes, ids=names, indirect=True)
 
 
-# `Auto` and `MCMC` start with these two.
-pytestmark = pytest.mark.slow("Importance", "HMC")
+# `Auto` and `MCMC` start with the first two, and `MCMC` ends with the third.
+pytestmark = pytest.mark.slow("Importance", "HMC", "NUTS")
 
 
 @pytest.fixture(scope="module", params=ROUTES, ids=lambda route: type(route.method).__name__)

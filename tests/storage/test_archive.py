@@ -64,6 +64,7 @@ def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["conjugate", "zellner", "quadrature", "laplace", "mcmc"])
+@pytest.mark.slow("quadrature", "zellner")
 def test_a_new_fit_comes_back_bit_for_bit(kind, tmp_path):
     post = quietly(KINDS[kind])
     post.save(tmp_path / "fit.bjx")

@@ -88,6 +88,7 @@ def test_a_pooled_fit_is_not_shrunk_again():
     assert_allclose(ranked.lfsr, np.minimum(summary.p_positive, 1 - summary.p_positive), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_dispersions_move_to_their_trend_but_for_one_that_stands_apart():
     rng, x = np.random.default_rng(0), np.arange(12) % 2
     level = np.geomspace(5, 5000, 400)
