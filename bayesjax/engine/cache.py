@@ -1,8 +1,9 @@
 """Compiled programs on disk, so that a new process neither traces nor compiles them again.
 
 An entry is named by everything that shaped it: the function and its static arguments, the sources,
-the libraries, JAX's settings and the processor. Only the package's own code can be named so, and no
-data is ever part of a program. Any failure to read or write costs time and nothing else.
+the libraries, JAX's settings and the devices. What cannot be named in full is not kept: a user's
+code, or a pytree whose order can differ between processes. No data is ever part of a program. Any
+failure to read or write costs time and nothing else.
 """
 
 import dataclasses
@@ -11,21 +12,24 @@ import hashlib
 import os
 import pickle
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import serialize_executable
+from jax.sharding import NamedSharding
 from jaxlib import xla_client
 from platformdirs import user_cache_path
 
 from bayesjax.engine import kernels
+from bayesjax.engine.field_order import is_distribution
 from bayesjax.numerics import lowering
 from bayesjax.storage.atomic import replacing
 
@@ -35,16 +39,8 @@ SUFFIX = ".program"
 LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "numpyro", "optax")
 # Packages whose code is settled by the sources and versions in the name.
 KNOWN_CODE = ("bayesjax", "numpyro")
-# Those of JAX's settings that change what a function is traced or compiled to.
-SETTINGS = (
-    "jax_default_device",
-    "jax_default_prng_impl",
-    "jax_disable_most_optimizations",
-    "jax_numpy_dtype_promotion",
-    "jax_numpy_rank_promotion",
-    "jax_random_seed_offset",
-    "jax_threefry_partitionable",
-)
+# All of JAX's settings, listed now since a later import can add some that no program uses.
+SETTINGS = sorted(jax.config.values)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -57,42 +53,54 @@ def _sources() -> str:
 _SOURCES = _sources()
 
 
-class _ForeignError(Exception):
-    """A user's function or class may change under the same name."""
+class _UnnamedError(Exception):
+    """For what could differ between two processes under one name, as a user's function can."""
 
 
-def _named(code: Any) -> str:
-    if str(code.__module__).partition(".")[0] not in KNOWN_CODE:
-        raise _ForeignError
-    return f"{code.__module__}.{code.__qualname__}"
+def _named(module: str, name: str) -> str:
+    if module.partition(".")[0] not in KNOWN_CODE:
+        raise _UnnamedError
+    return f"{module}.{name}"
 
 
 def _spelled(value: Any) -> Any:
     """Lists of text that are the same in every process, and differ for any two values."""
+    kind = type(value)
+    if kind in (NoneType, bool, int, float, str, NamedSharding):
+        return repr(value)
+    if kind in (tuple, list):
+        return [kind.__name__, *map(_spelled, value)]
+    if kind is frozenset:
+        return ["set", *sorted(map(repr, map(_spelled, value)))]
+    if kind is dict:
+        return ["dict", *map(_spelled, value.items())]
     match value:
-        case None | int() | float() | str() | np.generic() | np.dtype() | enum.Enum():
+        case np.generic() | np.dtype():
             return repr(value)
-        case tuple() | list():
-            return list(map(_spelled, value))
-        case frozenset():
-            return ["set", *sorted(map(repr, map(_spelled, value)))]
-        case dict():
-            return ["dict", *map(_spelled, value.items())]
         case jax.tree_util.PyTreeDef():
-            return ["tree", _spelled(value.node_data()), _spelled(value.children())]
-        case jax.sharding.NamedSharding():
-            return repr(value)
+            if (node := value.node_data()) and is_distribution(node[0]):
+                raise _UnnamedError  # its fields' order follows the hash seed
+            return ["tree", _spelled(node), _spelled(value.children())]
         case partial():
             return ["partial", _spelled((value.func, value.args, value.keywords))]
+        case type() if value.__module__ == "builtins":
+            return repr(value)
         case type():
-            return repr(value) if value.__module__ == "builtins" else _named(value)
+            return _named(value.__module__, value.__qualname__)
         case FunctionType():
-            held = [cell.cell_contents for cell in value.__closure__ or ()], value.__defaults__
-            return [_named(value), value.__code__.co_firstlineno, _spelled(held)]
-    name = _named(type(value))
+            # Not by its own attributes, which `functools.wraps` copies from another.
+            code, cells = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
+            name = _named(value.__globals__["__name__"], code.co_qualname)
+            held = cells, value.__defaults__, value.__kwdefaults__
+            return [name, list(code.co_positions()), _spelled(held)]
+        case enum.Enum():
+            return [_spelled(kind), value.name]
+    name = _named(kind.__module__, kind.__qualname__)
     if dataclasses.is_dataclass(value):
         return [name, _spelled([getattr(value, f.name) for f in dataclasses.fields(value)])]
-    return [name, _spelled(vars(value))]
+    if isinstance(value, Collection):  # it holds more than its attributes
+        raise _UnnamedError
+    return [name, _spelled(sorted(vars(value).items()))]
 
 
 @cache
@@ -160,6 +168,7 @@ def write(file: Path, program: Any) -> None:
     """One that calls back into Python, as for a CPU kernel, cannot be kept."""
     with suppress(Exception):
         parts = serialize_executable.serialize(program)
+        _spelled(parts[1:])  # the results' structure must also mean the same in any process
         body = pickle.dumps(parts)
         # A structure that holds anything known by identity alone would not match its own copy.
         if pickle.loads(body)[1:] != parts[1:]:

@@ -17,6 +17,7 @@ from jax.sharding import PartitionSpec
 
 from bayesjax.engine import devices
 from bayesjax.engine.axes import spread
+from bayesjax.engine.field_order import restore_fields, sort_fields
 from bayesjax.engine.programs import compiled
 from bayesjax.engine.progress import report
 from bayesjax.engine.tiles import (
@@ -29,10 +30,12 @@ from bayesjax.numerics.arrays import Shape, cast, on_host
 
 
 def on_leaves(fn: Callable[..., Any], tree: Any) -> Callable[..., Any]:
+    """`fn` of the leaves of `tree`. It and the result have their distributions' fields sorted."""
+
     def call(*leaves: Any) -> Any:
         # Some accelerators multiply float32 matrices with 10 bits unless told otherwise.
         with jax.default_matmul_precision("highest"):
-            return fn(*jax.tree.unflatten(tree, leaves))
+            return sort_fields(fn(*restore_fields(jax.tree.unflatten(tree, leaves))))
 
     return call
 

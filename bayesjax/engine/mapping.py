@@ -18,6 +18,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from bayesjax.engine import devices
 from bayesjax.engine.axes import flat_take, lift
+from bayesjax.engine.field_order import restore_fields, sort_fields
 from bayesjax.engine.host import map_tiles, on_leaves
 from bayesjax.engine.machine import require_own_threads
 from bayesjax.engine.progress import showing_progress
@@ -60,19 +61,20 @@ def map_problems(
         return _run_stocked(run, batch, args, stocked)
     num_own = len(jax.tree.leaves(args))
     shared = lift(jax.tree.map(lambda a: a if has_jax(a) else np.asarray(a), shared), (), batch)
-    leaves, tree = jax.tree.flatten(args + shared)
+    leaves, tree = jax.tree.flatten(sort_fields(args + shared))
     dtype = np.dtype(dtype)
     if has_jax(leaves):
         leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
         sharding = devices.batch_sharding(leaves, len(batch))
-        return _run_whole(fn, tree, batch, sharding, (work if tile else 0, straight), leaves)
+        tiling = work if tile else 0, straight
+        return restore_fields(_run_whole(fn, tree, batch, sharding, tiling, leaves))
     leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
     # Loops of a fixed tile keep one program for every batch, so they look for nothing to share.
     axes = tuple(
         0 if i < num_own and (tile or math.prod(leaf.shape[: len(batch)]) != 1) else None
         for i, leaf in enumerate(leaves)
     )
-    return map_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label)
+    return restore_fields(map_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label))
 
 
 def _run_stocked(run: Callable[..., Any], batch: Shape, args: Any, values: int) -> Any:

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import jax
 import numpy as np
@@ -114,17 +114,26 @@ def test_the_entries_used_longest_ago_make_room(folder, compiles, monkeypatch):
 
 def test_whatever_shapes_a_program_is_in_its_name(folder):
     trees = map(jax.tree.structure, [Points(256, True), Points(512, True), bj.Auto(), bj.Auto(512)])
-    values = [1, 1.0, True, "1", (1,), frozenset([1]), np.dtype("f4"), np.dtype("f8"), *trees]
+    values = [1, 1.0, True, "1", (1,), [1], frozenset([1]), np.dtype("f4"), np.dtype("f8"), *trees]
     values += [to_normal, partial(to_normal, 1), partial(to_normal, 2)]
     names = set(map(cache.entry, values))
     with jax.threefry_partitionable(False):
         names.add(cache.entry(1))
-    assert len(names) == len(values) + 1 and None not in names
+    with jax.debug_nans(True):
+        names.add(cache.entry(1))
+    assert len(names) == len(values) + 2 and None not in names
 
 
 def test_a_users_code_is_never_kept(folder):
     class Own(bj.Route, listed=False):
         pass
 
-    for code in (lambda x: x, Own(), bj.Custom(lambda *_: 0), bj.SVGD(kernel=lambda a, b: a @ b)):
+    disguised = wraps(to_normal)(lambda x: x)
+    for code in (
+        lambda x: x,
+        disguised,
+        Own(),
+        bj.Custom(lambda *_: 0),
+        bj.SVGD(kernel=lambda a, b: a @ b),
+    ):
         assert cache.entry(jax.tree.structure(code) if isinstance(code, bj.Route) else code) is None

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from pandas.testing import assert_frame_equal
 from typer.testing import CliRunner
@@ -41,9 +42,10 @@ def test_a_frame_with_a_late_level_and_an_empty_partition(client, shops):
     assert_same(*(bj.fit_table(formula, data, by="shop") for data in (frame, shops)))
 
 
-@pytest.mark.slow
 def test_whole_groups_go_to_the_workers_for_another_family(client, shops):
+    """The workers have a hash seed of their own, and share this process's compiled programs."""
     options = {"by": "shop", "family": "bernoulli", "method": bj.Laplace()}
+    options["prior"] = bj.Independent(dist.Normal(1, 20))
     tables = dd.from_pandas(shops, npartitions=3), shops
     assert_same(*(quietly(bj.fit_table, "I(sales > 800) ~ price", d, **options) for d in tables))
 
