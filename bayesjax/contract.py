@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.engine.user_code import as_it_now_is
 from bayesjax.families.base import Family, as_family
 from bayesjax.fitting.arrays import fit
 from bayesjax.numerics.arrays import on_host
@@ -111,7 +112,7 @@ def check_family(family: Family | str) -> None:
     variance, cdf, quantiles and draws. A fit to its own draws must then find their parameters.
     """
     family = as_family(family)
-    with on_host():
+    with on_host(), as_it_now_is(jax.tree.structure(family)):
         for setting in SETTINGS:
             _check_distribution(family, *setting)
         _check_recovery(family)

@@ -50,7 +50,7 @@ def _sources() -> str:
 
 
 # Read on import, since an upgrade may replace the files under a running process.
-_SOURCES = _sources()
+SOURCES = _sources()
 
 
 class _UnnamedError(Exception):
@@ -109,7 +109,7 @@ def _installation() -> tuple:
     devices = jax.local_devices()
     machine = xla_client.get_topology_for_devices(devices).fingerprint(), devices[0].device_kind
     drivers = devices[0].client.platform_version, os.environ.get("XLA_FLAGS")
-    return _SOURCES, sys.version, *map(version, LIBRARIES), *machine, *drivers
+    return SOURCES, sys.version, *map(version, LIBRARIES), *machine, *drivers
 
 
 def _folder() -> Path | None:

@@ -30,6 +30,7 @@ from bayesjax.engine.tiles import (
     program_tiles,
     slices,
 )
+from bayesjax.engine.user_code import as_it_now_is
 from bayesjax.numerics.arrays import Shape, compact, has_jax
 from bayesjax.numerics.lowering import over_axes
 
@@ -63,18 +64,19 @@ def map_problems(
     shared = lift(jax.tree.map(lambda a: a if has_jax(a) else np.asarray(a), shared), (), batch)
     leaves, tree = jax.tree.flatten(sort_fields(args + shared))
     dtype = np.dtype(dtype)
-    if has_jax(leaves):
-        leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
-        sharding = devices.batch_sharding(leaves, len(batch))
-        tiling = work if tile else 0, straight
-        return restore_fields(_run_whole(fn, tree, batch, sharding, tiling, leaves))
-    leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
-    # Loops of a fixed tile keep one program for every batch, so they look for nothing to share.
-    axes = tuple(
-        0 if i < num_own and (tile or math.prod(leaf.shape[: len(batch)]) != 1) else None
-        for i, leaf in enumerate(leaves)
-    )
-    return restore_fields(map_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label))
+    with as_it_now_is(tree):
+        if has_jax(leaves):
+            leaves = [jnp.asarray(a, dtype if a.dtype.kind == "f" else None) for a in leaves]
+            sharding = devices.batch_sharding(leaves, len(batch))
+            tiling = work if tile else 0, straight
+            return restore_fields(_run_whole(fn, tree, batch, sharding, tiling, leaves))
+        leaves = [compact(np.asarray(leaf), len(batch)) for leaf in leaves]
+        # Loops of a fixed tile keep one program for every batch, so they look for nothing to share.
+        axes = tuple(
+            0 if i < num_own and (tile or math.prod(leaf.shape[: len(batch)]) != 1) else None
+            for i, leaf in enumerate(leaves)
+        )
+        return restore_fields(map_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label))
 
 
 def _run_stocked(run: Callable[..., Any], batch: Shape, args: Any, values: int) -> Any:

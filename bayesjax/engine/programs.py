@@ -72,8 +72,8 @@ def compiled(
     """`partial(fn, *static)`, for inputs with these shapes and types, on these devices."""
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return partial(fn, *static)
-    description = fn, static, tuple((a.shape, a.dtype) for a in inputs), effort
-    description = *description, tuple(device.id for device in on)
+    shapes = tuple((a.shape, a.dtype) for a in inputs)
+    description = fn, static, shapes, effort, tuple(device.id for device in on)
     slot = _slot.eval_shape(description)
     with slot.lock:
         if slot.program is None:

@@ -11,7 +11,7 @@ from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.choices import bound, check_key, check_memory, choose
-from bayesjax.fitting.running import run
+from bayesjax.fitting.running import checkpointing, run
 from bayesjax.fitting.timing import check_room, check_timing, checked_span
 from bayesjax.numerics.arrays import as_numbers, has_jax, is_traced, working_dtype
 from bayesjax.numerics.status import warn_flagged
@@ -22,7 +22,6 @@ from bayesjax.reduce.varying import varying_rows
 from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
 from bayesjax.storage.atomic import PathLike
-from bayesjax.storage.checkpoint import checkpointing
 
 
 def fit(

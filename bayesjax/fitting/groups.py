@@ -14,7 +14,7 @@ from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import report
 from bayesjax.engine.ragged import LENGTHS, Membership, Piece
 from bayesjax.fitting.choices import bound, check_memory, choose
-from bayesjax.fitting.running import run, run_pieces
+from bayesjax.fitting.running import checkpointing, run, run_pieces
 from bayesjax.fitting.stores import GroupedFactors, GroupedRows, RowStore, by_levels
 from bayesjax.numerics.arrays import on_host, working_dtype
 from bayesjax.numerics.blocks import unconstrained
@@ -27,7 +27,6 @@ from bayesjax.routes.base import Problems
 from bayesjax.routes.exact import Exact, stated_prior
 from bayesjax.routes.laplace import Laplace
 from bayesjax.storage.atomic import PathLike
-from bayesjax.storage.checkpoint import checkpointing
 
 LIKE_GROUPS, LIKE_DRAWS = 1000, 16
 MANY_SINGLES = 20_000

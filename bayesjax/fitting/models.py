@@ -13,6 +13,7 @@ from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
 from bayesjax.fitting.arguments import Arguments, Dense
+from bayesjax.fitting.running import checkpointing
 from bayesjax.model.program import (
     USED,
     Program,
@@ -28,7 +29,6 @@ from bayesjax.numerics.blocks import total_size
 from bayesjax.numerics.status import Status
 from bayesjax.routes.base import Outcome, Route
 from bayesjax.storage.atomic import PathLike
-from bayesjax.storage.checkpoint import checkpointing
 from bayesjax.storage.schema import saved_as
 
 TRIED_ROWS = 8  # of each problem, together and then each alone

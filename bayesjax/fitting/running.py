@@ -1,16 +1,30 @@
 """Run a route over one or several dense batches, learning their prior first if it is pooled."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any
 
+import jax
 import numpy as np
 
+from bayesjax.engine.cache import SOURCES
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
+from bayesjax.engine.user_code import user_code_hash
 from bayesjax.model.multilevel.bins import Binned, with_levels
 from bayesjax.routes.base import Problems, Route
 from bayesjax.routes.pooling.groups import fit_own, fit_pooled, own_priors, with_population
+from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.checkpoint import keeping_pieces
+
+
+def checkpointing(path: PathLike | None, data: Any, settings: Any) -> AbstractContextManager:
+    """Keep a run's pieces in the folder `path`, if there is one. Only the same code resumes it."""
+    if path is None:
+        return nullcontext()
+    code = SOURCES, user_code_hash(jax.tree.structure(settings))
+    return keeping_pieces(path, data, settings, code)
 
 
 def run(method: Route, problems: Problems) -> Any:

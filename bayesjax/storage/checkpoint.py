@@ -47,11 +47,8 @@ def _digest(value: Any) -> str:
 
 
 @contextmanager
-def checkpointing(path: PathLike | None, data: Any, settings: Any) -> Iterator[None]:
-    """Keep the pieces computed inside the block in the folder `path`, if there is one."""
-    if path is None:
-        yield
-        return
+def keeping_pieces(path: PathLike, data: Any, settings: Any, code: Any) -> Iterator[None]:
+    """Keep the pieces computed inside the block in the folder `path`."""
     if is_traced(data, settings):
         raise ValueError("a checkpoint writes files, so use it outside jit")
     folder = Path(path).expanduser()
@@ -59,6 +56,7 @@ def checkpointing(path: PathLike | None, data: Any, settings: Any) -> Iterator[N
     expected = {
         "data": _digest(jax.tree.flatten(data, lambda a: a is None)[0]),
         "settings": _digest(settings),
+        "code": _digest(code),
     }
     if (folder / MANIFEST).exists():
         found = (folder / MANIFEST).read_text(errors="replace")

@@ -31,6 +31,14 @@ fits = {
 kept = sum("backend_compile" in event and "tile" in event for event in compiled)
 
 
+WIDTHS = {"slope": 0.5, "others": {"a", "b", "c"}}
+
+
+class Ridge(bj.Prior):
+    def density(self, scales):
+        return scales.normal(WIDTHS["slope"] * len(WIDTHS["others"]))
+
+
 def coin(heads):
     logit = numpyro.sample("logit", dist.StudentT(4.0, 1.0, 3.0))
     numpyro.sample("heads", dist.Bernoulli(logits=logit), obs=heads)
@@ -40,6 +48,7 @@ def coin(heads):
 fixed = rng.normal(size=x.shape)
 prior = bj.Independent(dist.Normal(1, 20), sigma=dist.Gamma(2, 0.1))
 bj.fit(X, fixed, prior, method=bj.Laplace(), checkpoint=folder / "regression")
+bj.fit(X, fixed, Ridge(), method=bj.Laplace(), checkpoint=folder / "own")
 bj.fit_model(coin, {"heads": 1.0 * (fixed > 0)}, method=bj.Laplace(), checkpoint=folder / "model")
 if not (saved := folder / "fit.bjx").exists():
     bj.fit(X, fixed, prior).save(saved)

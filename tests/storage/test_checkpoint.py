@@ -90,3 +90,19 @@ def test_another_run_s_folder_is_refused(tmp_path):
             fit(folder=tmp_path / "run", **changed)
     with pytest.raises(ValueError, match="other files"):
         fit(bj.SVI(), tmp_path)
+
+
+def test_a_folder_is_refused_once_the_code_reads_another_value(tmp_path, monkeypatch):
+    scale = 1.0
+
+    class Scaled(bj.Route, listed=False):
+        def normal(self, target, key):
+            return jax.numpy.zeros(target.size), scale * jax.numpy.eye(target.size)
+
+    monkeypatch.setattr(checkpoint, "save", lambda *_: interrupt())
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            fit(Scaled(), tmp_path)
+    scale = 2.0
+    with pytest.raises(ValueError, match="other code"):
+        fit(Scaled(), tmp_path)
