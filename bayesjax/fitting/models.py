@@ -80,10 +80,14 @@ class Prepared:
         method.check_memory(count, size, True, self.dtype)
 
         def solved(part: Part, seed: Seed) -> Outcome:
-            inputs, batch = (part.dense.data, part.init, part.program), part.dense.at.shape
-            start = deadlock_free(start_program, part.program)
-            # One problem's searches fill a loop, and each more would wait for the slowest.
-            return method.solve(start, inputs, seed, batch, self.dtype, size, self.shared, 1)[0]
+            start, batch = deadlock_free(start_program, part.program), part.dense.at.shape
+
+            def fit(inputs: tuple) -> Outcome:
+                own, shared = inputs
+                # One problem's searches fill a loop, and each more would wait for the slowest.
+                return method.solve(start, own, seed, batch, self.dtype, size, shared, 1)[0]
+
+            return method.guarded(fit, ((part.dense.data, part.init, part.program), self.shared))
 
         def each() -> Iterator[tuple[np.ndarray, Outcome]]:
             done = 0

@@ -13,6 +13,7 @@ from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
 from bayesjax.engine.user_code import user_code_hash
 from bayesjax.model.multilevel.bins import Binned, with_levels
+from bayesjax.numerics.pytree import replace
 from bayesjax.routes.base import Problems, Route
 from bayesjax.routes.pooling.groups import fit_own, fit_pooled, own_priors, with_population
 from bayesjax.storage.atomic import PathLike
@@ -28,7 +29,12 @@ def checkpointing(path: PathLike | None, data: Any, settings: Any) -> AbstractCo
 
 
 def run(method: Route, problems: Problems) -> Any:
-    return fit_pooled(method, problems) if problems.prior.learns else method.fit(problems)
+    def fit(inputs: dict[str, Any]) -> Any:
+        own = replace(problems, **inputs)
+        return fit_pooled(method, own) if own.prior.learns else method.fit(own)
+
+    inputs = {"data": problems.data, "prior": problems.prior, "rows": problems.rows}
+    return method.guarded(fit, inputs, problems.prior, problems.k)
 
 
 def run_pieces(method: Route, pieces: Iterator[tuple[np.ndarray, Problems]], total: int) -> Any:

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from bayesjax.engine.operation import Operation
 from bayesjax.model.target import Affine, Target
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.derivatives import undefined
 from bayesjax.numerics.linalg import cholesky, eigh, invert_upper
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import struct
@@ -104,17 +105,36 @@ def find_mode(target: Target, start: Float[Array, "d"], enough: float = 0) -> Mo
     return jax.lax.while_loop(lambda s: (s[0] < MAX_STEPS) & ~s[1], step, (0, False, blank))[2]
 
 
-def whiten(target: Target, mode: Mode) -> tuple[Target, Array]:
-    """Move the target to its mode and curvature, or leave it where it is if it has none.
-
-    Gradients follow the mode through one more Newton step, which is its implicit derivative.
-    """
-    identity = jnp.eye(target.size, dtype=mode.point.dtype)
-    point = jnp.where(mode.found, mode.point, 0)
-    pull = jnp.where(mode.found, mode.inverse, 0) @ jax.grad(target.log_density)(point)
-    point = jnp.where(mode.found, point + (pull - jax.lax.stop_gradient(pull)), 0)
+def _root(target: Target, point: Array, found: Array) -> tuple[Array, Array]:
+    """The curvature's Cholesky factor at a mode, or else the identity; and which it is."""
     hessian = _curvature(target.log_density, point)[1]
-    found = mode.found & jnp.isfinite(cholesky(jax.lax.stop_gradient(hessian))).all()
-    root = cholesky(jnp.where(found, hessian, identity))
+    found &= jnp.isfinite(cholesky(jax.lax.stop_gradient(hessian))).all()
+    return cholesky(jnp.where(found, hessian, jnp.eye(target.size, dtype=point.dtype))), found
+
+
+@jax.custom_jvp
+def _following(target: Target, point: Array, found: Array) -> Array:
+    """`point`, which moves with the target so that the gradient there stays zero."""
+    return point
+
+
+@_following.defjvp
+def _following_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """By the implicit function theorem. It is written at the moving point, so every order holds."""
+    target, point = primals[0], _following(*primals)
+    with jax.default_matmul_precision("highest"):
+        slope, pull = jax.jvp(lambda t: jax.grad(t.log_density)(point), (target,), tangents[:1])
+        root, found = _root(target, point, primals[2])
+        inverse = jnp.where(found, invert_upper(root), 0)
+        # A search that ended at a kink or a bound is not where the gradient vanishes.
+        stalled = found & (jnp.linalg.norm(slope @ inverse) > SMALL_STEP)
+        change = inverse @ (pull @ inverse)
+        return point, jnp.where(stalled, undefined(change), change)
+
+
+def whiten(target: Target, mode: Mode) -> tuple[Target, Array]:
+    """Move the target to its mode and curvature, or leave it where it is if it has none."""
+    point = _following(target, jnp.where(mode.found, mode.point, 0), mode.found)
+    root, found = _root(target, point, mode.found)
     change = Affine(jnp.where(found, point, 0), invert_upper(root).T)
     return target.moved(change, -jnp.log(jnp.diagonal(root)).sum()), found

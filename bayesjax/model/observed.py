@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
@@ -71,7 +70,7 @@ def observe(data: Factor | Rows, family: Family, dtype: Any) -> Observed:
         power=power,
         weights=weights,
         log_constant=jnp.sum(power * family.each_row(family.log_constant, rows)),
-        constant=jax.lax.stop_gradient(constant_columns(rows.X, used)),
+        constant=constant_columns(rows.X, used),
         typical_weight=jnp.exp(log_weight / jnp.maximum(n, 1)),
         n=n,
         status=verdict(checks),

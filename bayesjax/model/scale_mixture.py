@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import logsumexp
 
 from bayesjax.families.base import Family
@@ -71,16 +72,20 @@ def _log_prior(noise: Any, log_sigma: Array) -> Array:
 def branch(
     problem: Stacked, found: Spectrum, density: Density, centre: Array, resolution: Resolution
 ) -> Branch:
-    fixed, noise, centre = jax.lax.stop_gradient((found, density.blocks["sigma"], centre))
+    noise = density.blocks["sigma"]
     support = getattr(noise, "support", None)
-    limits = getattr(support, "lower_bound", 0), getattr(support, "upper_bound", math.inf)
-    bounds = jnp.log(
-        jnp.stack([jnp.maximum(scalar(jnp.asarray(a, centre.dtype)), 0) for a in limits])
-    )
+    ends = getattr(support, "lower_bound", 0), getattr(support, "upper_bound", math.inf)
+    limits = jnp.stack([scalar(jnp.asarray(a, centre.dtype)) for a in ends])
+    real = (limits > 0) & (limits < math.inf)
+    bounds = jnp.where(real, jnp.log(jnp.where(real, limits, 1)), np.array([-np.inf, np.inf]))
+    fixed, prior, centre = jax.lax.stop_gradient((found, noise, centre))
     panels = find_panels(
-        lambda x: fixed.log_evidence(x) + _log_prior(noise, x), centre, bounds, resolution
+        lambda x: fixed.log_evidence(x) + _log_prior(prior, x),
+        centre,
+        bounds.astype(centre.dtype),
+        resolution,
     )
-    return Branch(problem, fixed, density.blocks["sigma"], panels)
+    return Branch(problem, fixed, noise, panels)
 
 
 def population_branch(factor: Factor, draw: Any) -> Branch:

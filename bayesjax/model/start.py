@@ -69,7 +69,7 @@ def _with_conjugate_rows(factor: Factor, prior: ConjugatePrior, data: Observed) 
 def _prior_shape(density: Density, blocks: Blocks, mixing: Affine, mode: Array) -> Array:
     """A block's is from its curvature at the posterior's mode."""
     loc, tightness, _ = density.normal_shape()
-    at = jax.lax.stop_gradient(mixing(mode))[len(loc) :]
+    at = mixing(mode)[len(loc) :]
     slope = jax.grad(partial(blocks_log_density, density, blocks))
     own = safe_sqrt(-jnp.diagonal(jax.jacfwd(slope)(at))) if len(at) else at
     at += jnp.where(own > 0, slope(at), 0) / jnp.where(own > 0, own, 1) ** 2

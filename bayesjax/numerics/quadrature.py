@@ -57,8 +57,12 @@ class Panels:
 def find_panels(
     log_density: Callable[[Array], Array], centre: Array, bounds: Array, resolution: Resolution
 ) -> Panels:
-    """`log_density` is elementwise over a vector. `bounds` is its support, (low, high)."""
-    dtype = centre.dtype
+    """`log_density` is elementwise over a vector. `bounds` is its support, (low, high).
+
+    The integral depends on where it ends only at a bound, so the panels stretch with that alone.
+    """
+    dtype, moving, bounds = centre.dtype, bounds, jax.lax.stop_gradient(bounds)
+    moved = jnp.where(jnp.isfinite(bounds), moving - bounds, 0)
     margin = 8 * jnp.finfo(dtype).eps * (1 + jnp.abs(jnp.nan_to_num(bounds, posinf=0, neginf=0)))
     low, high = bounds[0] + margin[0], bounds[1] - margin[1]
 
@@ -98,8 +102,10 @@ def find_panels(
     far = falls - jnp.array([[0], [2]], dtype) * steps > resolution.fall
     ends = rungs[jnp.arange(2), jnp.argmax(far.at[:, -1].set(True), axis=1)]
     at_bound = ends == jnp.stack([low, high])
+    edges = jnp.stack([ends[0], inner[0], modes.mean(), inner[1], ends[1]])
+    moved, along = at_bound * moved, jnp.nan_to_num((edges - ends[0]) / (ends[1] - ends[0]))
     return Panels(
-        edges=jnp.stack([ends[0], inner[0], modes.mean(), inner[1], ends[1]]),
+        edges=edges + moved[0] * (1 - along) + moved[1] * along,
         anchors=jnp.repeat(modes, 2),
         widths=jnp.repeat(2.5 * widths, 2),
         open_ends=~(falls.max(1) > MIN_FALL) & ~at_bound,

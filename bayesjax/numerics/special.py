@@ -141,9 +141,10 @@ def invert(
     """Solve fn(x) = target in [low, high] for an increasing, elementwise `fn`.
 
     Newton's method, bisecting when a step leaves the bracket. Each element stops by itself. If
-    `smooth`, a last step outside the loop carries the implicit derivative.
+    `smooth`, the root has its implicit derivatives, of every order.
     """
-    target, low, high = jnp.broadcast_arrays(target, low, high)
+    zeros = jnp.zeros_like(target + low + high)  # in shape, and in how it lies over devices
+    low, high = low + zeros, high + zeros
     tolerance = jnp.finfo(low.dtype).eps ** 0.6 * jax.lax.stop_gradient(high - low)
 
     def step(state: tuple) -> tuple:
@@ -162,12 +163,17 @@ def invert(
         step,
         (0, *bracket, tolerance > 0),
     )[1]
-    if not smooth:
-        return x
-    value, slope = jax.jvp(fn, (x,), (jnp.ones_like(x),))
-    slope = jax.lax.stop_gradient(slope)
-    shift = (value - target) / jnp.where(slope > 0, slope, 1)
-    return x - (shift - jax.lax.stop_gradient(shift))
+    return as_root(fn, target, x) if smooth else x
+
+
+def as_root(fn: Callable[[Array], Array], target: Array, x: Array) -> Array:
+    """`x`, which solves fn(x) = target, with the implicit function theorem's derivatives."""
+
+    def solve_linear(change: Callable[[Array], Array], y: Array) -> Array:
+        slope = change(jnp.ones_like(y))
+        return y / jnp.where(slope > 0, slope, 1)
+
+    return jax.lax.custom_root(lambda x: fn(x) - target, x, lambda _, x: x, solve_linear)
 
 
 def _t_log_tail(u: Array, df: Array) -> Array:

@@ -3,12 +3,10 @@
 import jax.numpy as jnp
 
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.linalg import invert_upper
+from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.numerics.pytree import replace
 from bayesjax.priors.base import Prior
 from bayesjax.priors.density import Density, Scales
-from bayesjax.reduce.factor import factorise
-from bayesjax.reduce.rows import Rows
 
 
 class Previous(Prior, listed=False):
@@ -26,10 +24,10 @@ class Previous(Prior, listed=False):
     def density(self, scales: Scales) -> Density:
         R, centre = invert_upper(self.basis.T), self.mean
         if self.discount is not None and self.first is not None:
-            P, p = self.first[:, :-1], self.first[:, -1]
-            shares = jnp.full(len(R), self.discount), jnp.full(len(P), 1 - self.discount)
-            pulls = jnp.pad(p - P @ centre, (len(R), 0))
-            both = factorise(Rows(jnp.concatenate([R, P]), pulls, jnp.concatenate(shares)), R)
-            R = both.x[:-1]
-            centre += invert_upper(R) @ both.y[:-1]
+            # In the earlier Normal's own coordinates, where its precision is the identity.
+            P, pulls = self.first[:, :-1] @ self.basis.T, self.first @ jnp.append(-centre, 1)
+            kept, rest = self.discount * jnp.eye(len(R), dtype=R.dtype), 1 - self.discount
+            U = cholesky(kept + rest * P.T @ P)
+            root = invert_upper(U)
+            R, centre = U @ R, centre + rest * root @ (pulls @ P @ root) @ self.basis
         return replace(Density.normal(R, R @ centre), guess=centre)

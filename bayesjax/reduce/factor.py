@@ -35,7 +35,7 @@ def as_factor(rows: Rows) -> Factor:
     """The weighted rows as they are: enough for merging, though they are no triangle."""
     rows, used, valid = screen(rows.filled(rows.X.dtype))
     root = jnp.where(used, jnp.sqrt(jnp.where(used, rows.weights, 1)), 0)
-    constant = jax.lax.stop_gradient(constant_columns(rows.X, used))
+    constant = constant_columns(rows.X, used)
     x, y = rows.X * root[:, None], (rows.y - rows.offset) * root
     return Factor(x, y, constant, *tallies(rows, used, valid))
 

@@ -136,11 +136,20 @@ def screen(rows: Rows) -> tuple[Rows, Array, Array]:
     return blanked, sound, ~broken.any()
 
 
+@jax.custom_jvp
 def constant_columns(X: Array, used: Array) -> Array:
     """Each column's value where it is the same in every used row, and infinite elsewhere."""
     low = jnp.min(X, axis=0, where=used[:, None], initial=np.inf)
     high = jnp.max(X, axis=0, where=used[:, None], initial=-np.inf)
     return jnp.where(low == high, low, jnp.inf)
+
+
+@constant_columns.defjvp
+def _constant_columns_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """For a change that keeps a column constant, as a change of units does."""
+    found, used = constant_columns(*primals), primals[1]
+    mean = jnp.sum(tangents[0], axis=0, where=used[:, None]) / jnp.maximum(used.sum(), 1)
+    return found, jnp.where(jnp.isfinite(found), mean, 0).astype(found.dtype)
 
 
 def is_level(constant: Array) -> Array:

@@ -12,9 +12,10 @@ from bayesjax.engine.keys import Seed
 from bayesjax.model.scale_mixture import ScaleMixture, scale_mixture
 from bayesjax.numerics.arrays import Array, as_numbers, namespace
 from bayesjax.numerics.blocks import Block, Draws, Values
+from bayesjax.numerics.derivatives import refusing_derivatives
 from bayesjax.numerics.pytree import replace, struct
 from bayesjax.numerics.quadrature import COARSE, FINE
-from bayesjax.numerics.special import safe_sqrt
+from bayesjax.numerics.special import as_root, safe_sqrt
 from bayesjax.numerics.status import is_usable
 from bayesjax.reduce.rows import Rows
 from bayesjax.results.components import Components, solve_quantile
@@ -24,6 +25,10 @@ from bayesjax.results.prediction import RowMarginal
 from bayesjax.storage.schema import saved_as
 
 SOLVING = 8  # values that finding a quantile holds for each component
+NO_SLOPE = (
+    "Draws under this prior pick among fixed values of sigma, so they and `loo` have no "
+    "derivative. Use the means, sds and quantiles, a Conjugate prior, or Laplace()."
+)
 
 
 def num_components(prior: Any) -> int:
@@ -139,7 +144,7 @@ class MixtureView(View):
         coef = jax.lax.map(
             lambda each: one(*each), (index // nodes, log_sigma, normal), batch_size=256
         )
-        return Draws(coef=coef, sigma=jnp.exp(log_sigma))
+        return refusing_derivatives(Draws(coef=coef, sigma=jnp.exp(log_sigma)), self.post, NO_SLOPE)
 
 
 def _log_sigma_quantile(mix: ScaleMixture, q: Array) -> Array:
@@ -153,17 +158,10 @@ def _sigma_answer(post: Any, x: Array, question: Question) -> Array:
     mix, given = post.form.view(post).mix, x.astype(post.dtype)
     x = jnp.nan_to_num(given)
     if question.kind == "quantile":
-        # One more step of Newton's method gives the answer its derivative.
-        root, fixed = _log_sigma_quantile(mix, x), jax.lax.stop_gradient(mix)
-        inside = jnp.where(jnp.isfinite(root), root, fixed.log_sigma.mean())
-        miss, tail = (
-            x - mix.sigma_tail(inside, False),
-            partial(fixed.sigma_tail, upper=False, plain=True),
-        )
-        slope = jax.jvp(tail, (inside,), (jnp.ones_like(inside),))[1]
-        found = jnp.exp(
-            root + (miss - jax.lax.stop_gradient(miss)) / jnp.where(slope > 0, slope, 1)
-        )
+        root = _log_sigma_quantile(mix, x)
+        inside = jnp.where(jnp.isfinite(root), root, jax.lax.stop_gradient(mix.log_sigma.mean()))
+        moving = as_root(partial(mix.sigma_tail, upper=False), x, inside)
+        found = jnp.exp(jnp.where(jnp.isfinite(root), moving, root))
     else:
         found = mix.sigma_tail(
             jnp.log(jnp.maximum(x, jnp.finfo(x.dtype).tiny)), question.kind == "sf"

@@ -12,6 +12,7 @@ from bayesjax.engine.shelf import Shelf
 from bayesjax.model.proposal import Proposal
 from bayesjax.numerics.arrays import Array, namespace
 from bayesjax.numerics.blocks import Block, constrained, places
+from bayesjax.numerics.derivatives import nan_derivatives
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import lengths
 from bayesjax.results.knots import LIMITS, KnotMarginal, is_logged, of_draws, tabulated
@@ -169,8 +170,9 @@ class WeightedView(SamplesView):
     def combine(self, A: Array) -> Marginal:
         def spread(centred: Array, weights: Array) -> tuple[Array, Array]:
             sd = _sd(centred, weights)
-            standard = jax.lax.stop_gradient(centred / jnp.where(sd > 0, sd, 1)[:, None])
-            return sd, sd[:, None] * tabulated(standard, weights)
+            standard = centred / jnp.where(sd > 0, sd, 1)[:, None]
+            knots = tabulated(jax.lax.stop_gradient(standard), weights)
+            return sd, sd[:, None] * nan_derivatives(knots, standard)
 
         mean, (sd, knots) = self._of_points(A, spread, lambda x, w: (_sd(x, w), of_draws(x)))
         # A multiple of one coefficient has that coefficient's chance of lying below zero.

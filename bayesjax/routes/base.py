@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ from bayesjax.model.target import Affine, Start, Target
 from bayesjax.model.traced import one_matrix_at_a_time
 from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced, namespace, on_host
 from bayesjax.numerics.blocks import Values, total_size, unconstrained
+from bayesjax.numerics.derivatives import held_fixed, refusing_derivatives
 from bayesjax.numerics.plugins import Code, Plugin
 from bayesjax.numerics.points import normal_points
 from bayesjax.numerics.pytree import replace, settings, struct
@@ -43,6 +44,7 @@ from bayesjax.routes import normal_check
 from bayesjax.storage.checkpoint import remembered
 from bayesjax.storage.schema import saved_as
 
+T = TypeVar("T")
 GRADIENT_OVERHEAD = 256  # what one costs whatever its size, in values read
 # Finding a mode holds about this many copies of a problem's rows, for its curvature.
 SEARCH_COPIES = 12
@@ -63,6 +65,10 @@ class Problems:
     terms: tuple[str, ...] | None = None
     rows: Rows | None = None  # those that a dense batch of factors came from
     among: int = 0  # how many problems the whole call has, if these are only some
+
+    @property
+    def k(self) -> int:
+        return (self.data.X if isinstance(self.data, Rows) else self.data.x).shape[-1]
 
 
 @saved_as("outcome")
@@ -138,6 +144,22 @@ class Route(Plugin, make=settings):
         """Approximate each problem. `shared` goes to `Target.given`."""
         work = normal_check.values_held(start.target)
         return self._map(_checked_normal, start, seed, shared=(self, shared), work=work)
+
+    def is_differentiable(self, prior: Any, k: int) -> bool:
+        """Under a prior on k coefficients; or, if that is None, for a NumPyro model."""
+        return False
+
+    def guarded(self, fit: Callable[[T], Any], inputs: T, prior: Any = None, k: int = 0) -> Any:
+        """`fit(inputs)`. If that has no right derivative, asking for one is an error."""
+        if not is_traced(inputs) or self.is_differentiable(prior, k):
+            return fit(inputs)
+        under = "" if prior is None else f" under {type(prior).__name__}"
+        message = (
+            f"This fit by {type(self).__name__}{under} has no derivative. Exact() and Laplace() "
+            "have one, but not with varying effects, pooling, bounded coefficients or Horseshoe. "
+            "To hold the fit constant, pass it through jax.lax.stop_gradient."
+        )
+        return refusing_derivatives(fit(held_fixed(inputs)), inputs, message)
 
     def check(self, family: Family, prior: Prior) -> None:
         """Raise if this route cannot fit the model."""
@@ -246,11 +268,8 @@ class Route(Plugin, make=settings):
 
     def fit(self, problems: Problems) -> Posterior:
         data, family, batch, dtype = problems.data, problems.family, problems.batch, problems.dtype
-        k, inputs = (
-            (data.X if isinstance(data, Rows) else data.x).shape[-1],
-            (data, problems.prior, family),
-        )
-        blocks = blocks_of(family, problems.prior, k)
+        inputs = data, problems.prior, family
+        blocks = blocks_of(family, problems.prior, problems.k)
         given = problems.seed, batch, dtype, total_size(blocks)
         if problems.prior.is_multilevel:
             inputs, keeping = multilevel_inputs(data, problems.prior, family, batch, dtype)

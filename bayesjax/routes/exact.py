@@ -45,6 +45,9 @@ class Exact(Route):
     def applies(family: Family, prior: Prior) -> bool:
         return family.reduces and prior.is_normal
 
+    def is_differentiable(self, prior: Any, k: int) -> bool:
+        return not prior.learns
+
     def check(self, family: Family, prior: Prior) -> None:
         if prior.is_multilevel:
             raise ValueError("a model with varying effects has no exact route; leave method out")

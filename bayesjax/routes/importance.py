@@ -137,22 +137,8 @@ def answer(
 
 
 def _weighed(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
-    target = jax.lax.stop_gradient(start.target.given(shared))
-    found = answer(start, target, around_mode(start, target), seed, points, kept=True)[0]
-    return jax.tree.map(
-        lambda a: _no_slope(a, start.target.log_constant) if a.dtype.kind == "f" else a, found
-    )
-
-
-@jax.custom_jvp
-def _no_slope(value: Array, source: Array) -> Array:
-    """Rounded weights have no derivative, so it is NaN, and never a wrong number."""
-    return value
-
-
-_no_slope.defjvps(
-    None, lambda change, value, *_: jnp.full_like(value, jnp.nan) * change.astype(value.dtype)
-)
+    target = start.target.given(shared)
+    return answer(start, target, around_mode(start, target), seed, points, kept=True)[0]
 
 
 def _zero_scores(start: Start, form: Weighted) -> Array:

@@ -13,9 +13,10 @@ from bayesjax.engine.mapping import map_problems
 from bayesjax.model.regression import leniency_of
 from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, Shape, cast, namespace
+from bayesjax.numerics.derivatives import nan_derivatives
 from bayesjax.numerics.linalg import invert_upper
 from bayesjax.numerics.pytree import replace
-from bayesjax.numerics.status import Status, verdict, worst
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.priors.previous import Previous
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.merging import MAX_ROWS
@@ -33,6 +34,10 @@ class Laplace(Route):
     """
 
     needs_key = False
+
+    def is_differentiable(self, prior: Any, k: int) -> bool:
+        """Bounds and a prior's own scales get coordinates that are tuned to the rows."""
+        return prior is None or not (prior.is_multilevel or prior.is_curved(k))
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         return self._map(
@@ -110,6 +115,9 @@ def _laplace(start: Start, seed: Seed, shared: Any) -> Outcome:
     # Up to a constant under an improper prior.
     peak = target.log_density(identity.base) + target.log_constant
     del found["log_evidence"]  # Laplace's own goes last, where saved fits have it
+    found = nan_derivatives(found, peak)
     found["log_evidence"] = peak + target.size / 2 * math.log(2 * math.pi)
     status = worst(start.status, verdict(failed | {Status.NO_MODE: ~start.at_mode}))
-    return Outcome.judged(Normal(target.frame.base, target.frame.basis), found, status)
+    outcome = Outcome.judged(Normal(target.frame.base, target.frame.basis), found, status)
+    # Without one mode to follow, the Normal is a guess.
+    return nan_derivatives(outcome, peak, is_usable(status) & start.several_modes)

@@ -89,8 +89,16 @@ def test_the_default_is_right_and_only_the_hard_problems_get_more_effort():
     assert post.diagnostics.stage[0] == 1 < post.diagnostics.stage[2]
     for i in range(len(Y)):
         assert_right(post, i)
-    assert post.diagnostics.rhat.max() <= 1.01
-    assert min(post.diagnostics.ess_bulk.min(), post.diagnostics.ess_tail.min()) >= 400
+
+
+def test_the_effective_size_is_that_of_the_scatter_between_keys():
+    keys = np.arange(64)
+    post = fit(bj.Importance(), y=np.tile(Y[1], (len(keys), 1)), scales=SCALES[1], key=keys)
+    mean, sd = post.coef.mean, post.coef.sd
+    # An effective size is the lesser of the mean's and the variance's.
+    real = np.maximum(mean.var(0), 2 * sd.var(0)) / sd.mean(0) ** 2
+    # A variance of 64 values is good to 18%.
+    assert_allclose(np.log(np.mean(1 / post.diagnostics.ess_bulk, axis=0) / real), 0, atol=0.55)
 
 
 def test_the_first_stage_alone_flags_what_it_cannot_measure():
@@ -215,15 +223,6 @@ def test_a_model_s_funnel_is_right_or_flagged():
 def test_settings_are_checked():
     with pytest.raises(ValueError, match="multiple of 256"):
         bj.Importance(num_points=1000)
-
-
-@pytest.mark.slow
-def test_a_gradient_is_nan_and_never_wrong():
-    def total(scale, read):
-        return scale + read(fit(y=Y[0], scales=scale, key=0)).sum()
-
-    assert np.isnan(jax.grad(total)(jnp.array(2.5), lambda post: post.linear([1, 1]).mean))
-    assert jax.grad(total)(jnp.array(2.5), lambda post: jax.lax.stop_gradient(post.coef.mean)) == 1
 
 
 @pytest.mark.slow
