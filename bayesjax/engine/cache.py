@@ -29,6 +29,7 @@ from jaxlib import xla_client
 from platformdirs import user_cache_path
 
 from bayesjax.engine import kernels
+from bayesjax.engine.devices import in_use
 from bayesjax.engine.field_order import is_distribution
 from bayesjax.numerics import lowering
 from bayesjax.storage.atomic import replacing
@@ -104,9 +105,9 @@ def _spelled(value: Any) -> Any:
 
 
 @cache
-def _installation() -> tuple:
+def _installation(platform: str) -> tuple:
     """The topology's fingerprint covers the instructions that the processor has."""
-    devices = jax.local_devices()
+    devices = jax.local_devices(backend=platform)
     machine = xla_client.get_topology_for_devices(devices).fingerprint(), devices[0].device_kind
     drivers = devices[0].client.platform_version, os.environ.get("XLA_FLAGS")
     return SOURCES, sys.version, *map(version, LIBRARIES), *machine, *drivers
@@ -130,7 +131,7 @@ def entry(description: Any) -> Path | None:
         if folder := _folder():
             settings = list(map(jax.config.values.get, SETTINGS))
             own = lowering.PORTABLE, kernels.MIN_VALUES
-            name = repr((_spelled(description), settings, own, _installation()))
+            name = repr((_spelled(description), settings, own, _installation(in_use()[0].platform)))
             return folder / (hashlib.sha256(name.encode()).hexdigest() + SUFFIX)
     return None
 

@@ -14,20 +14,28 @@ AXIS = "problems"
 FALLBACK_BYTES = 2**32
 
 
+def in_use() -> list[Any]:
+    """Where NumPy input is computed: on the caller's default device, or else on all of them."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
 def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
+    return in_use()[0].platform != "cpu"
 
 
 @cache
+def _memory(device: Any) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit", FALLBACK_BYTES)
+
+
 def memory_each() -> int:
     """The bytes that JAX may use on each accelerator."""
-    stats = (device.memory_stats() or {} for device in jax.local_devices())
-    return min(each.get("bytes_limit", FALLBACK_BYTES) for each in stats)
+    return min(map(_memory, in_use()))
 
 
-@cache
 def over_all_devices() -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(AXIS))
+    return NamedSharding(Mesh(np.array(in_use()), (AXIS,)), PartitionSpec(AXIS))
 
 
 def batch_sharding(tree: Any, rank: int) -> NamedSharding | None:
@@ -48,8 +56,9 @@ def on_each_shard(
     fn: Callable[..., Any], sharding: NamedSharding, specs: Sequence[PartitionSpec]
 ) -> Callable[..., Any]:
     """`fn` run by each device on its own problems, so that even a loop waits for no other."""
+    own = jax.jit(fn)  # without which JAX 0.11.2 crashes in its partitioner
     return jax.shard_map(
-        fn, mesh=sharding.mesh, in_specs=tuple(specs), out_specs=sharding.spec, check_vma=False
+        own, mesh=sharding.mesh, in_specs=tuple(specs), out_specs=sharding.spec, check_vma=False
     )
 
 
@@ -60,7 +69,7 @@ def move(mesh: Any, leaf: jax.Array, spec: PartitionSpec) -> jax.Array:
 
 def place(tree: Any, count: int) -> tuple[Any, int]:
     """A flat NumPy batch on all the devices, padded to one of a few lengths, and that length."""
-    devices = jax.local_device_count()
+    devices = len(in_use())
     length = devices << (max(-(-count // devices), 1) - 1).bit_length()
     index = np.minimum(np.arange(length), count - 1)
     return jax.device_put(jax.tree.map(lambda a: a[index], tree), over_all_devices()), length

@@ -37,6 +37,6 @@ def guarded(fn: Callable[..., Array], *values: Any) -> Array:
     if not has_jax(values):
         return elementwise(np.errstate(all="ignore")(fn), *values)
     dtype = jnp.result_type(np.float32, *(v for v in values if isinstance(v, jax.Array)))
-    arrays = jnp.broadcast_arrays(*(jnp.asarray(v, dtype) for v in values))
+    arrays = [jnp.asarray(v, dtype) for v in values]
     missing = reduce(jnp.logical_or, map(jnp.isnan, arrays))
     return jnp.where(missing, jnp.nan, fn(*(jnp.where(missing, 0.5, a) for a in arrays)))

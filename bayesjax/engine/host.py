@@ -91,7 +91,7 @@ def map_tiles(
     cores = [leaf.shape[rank:] for leaf in leaves]
     own = sum(math.prod(core) for core, axis in zip(cores, axes, strict=True) if axis == 0)
     shared = sum(map(math.prod, cores)) - own
-    ways = jax.local_device_count() if 0 in axes and count > 1 else 1
+    ways = len(devices.in_use()) if 0 in axes and count > 1 else 1
     accelerated = devices.on_accelerator()
     each, effort = tile_plan(-(-count // ways), own, work, shared, dtype.itemsize, tile)
     each = each if 0 in axes else 1
@@ -114,7 +114,7 @@ def map_tiles(
     parts = slices(count, size) if count and 0 in axes else [slice(0, count)]
     report(label, 0, count)
     with on_host():
-        static, on = (fn, tree, axes, each, dtype, sharding), jax.local_devices()[:ways]
+        static, on = (fn, tree, axes, each, dtype, sharding), devices.in_use()[:ways]
         program = compiled(_sharded_tile, static, inputs(parts[0]), effort, on)
     results: list[np.ndarray] = []
     varies: list[bool] = []

@@ -109,15 +109,16 @@ def to_normal(uniform: Array) -> Array:
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniform - 1)
 
 
-def _words(key: Any) -> Array:
+def _words(key: Any, batch: Shape) -> Array:
     if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         if is_traced(key):
             return jax.random.key_data(key)[..., :2]
         with on_host():
             return np.asarray(jax.random.key_data(key))[..., :2]
     key = key if is_traced(key) else np.asarray(key)
-    if key.dtype == np.uint32 and key.shape[-1:] == (2,):  # as from jax.random.PRNGKey
-        return key
+    # As from `jax.random.PRNGKey`, with two words, or four for the `rbg` generators.
+    if key.dtype == np.uint32 and key.shape in [(*own, n) for own in ((), batch) for n in (2, 4)]:
+        return key[..., :2]
     if key.dtype.kind not in "iu":
         raise TypeError(f"key must be an integer or a JAX key, not {key.dtype}")
     xp = namespace(key)
@@ -127,7 +128,7 @@ def _words(key: Any) -> Array:
 
 def seeds(key: Any, batch: Shape, ids: np.ndarray | None = None) -> Seed:
     """From one key (folded with `ids`, by default the flat indices) or one key a problem."""
-    words = _words(0 if key is None else key)
+    words = _words(0 if key is None else key, batch)
     if words.shape[:-1] == ():
         ids = np.arange(math.prod(batch), dtype=np.uint64).reshape(batch) if ids is None else ids
     elif words.shape[:-1] == batch:

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, and whether it can compute at all."""
+"""The cores and memory that this process may use."""
 
 import math
 import os
@@ -12,8 +12,6 @@ import psutil
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # Reading results, such as their quantiles, needs room beside them.
 USABLE_SHARE = 0.7
-
-_computing_process: int | None = None
 
 
 def _settings(controller: str, *names: str) -> Iterator[list[float]]:
@@ -55,15 +53,4 @@ def require_memory(size: int, what: str, remedy: str) -> None:
         raise ValueError(
             f"{what} need {size / 1e9:,.1f} GB, too much for this machine's memory of "
             f"{total_memory() / 1e9:,.1f} GB; {remedy}"
-        )
-
-
-def require_own_threads() -> None:
-    """A forked child has none of its parent's threads, and JAX would wait for them for ever."""
-    global _computing_process
-    _computing_process = _computing_process or os.getpid()
-    if _computing_process != os.getpid():
-        raise RuntimeError(
-            "This process was forked from one that had already used bayesjax, and JAX cannot run "
-            'in it. Start workers with spawn: multiprocessing.get_context("spawn").'
         )

@@ -20,7 +20,7 @@ from bayesjax.engine import devices
 from bayesjax.engine.axes import flat_take, lift
 from bayesjax.engine.field_order import restore_fields, sort_fields
 from bayesjax.engine.host import map_tiles, on_leaves
-from bayesjax.engine.machine import require_own_threads
+from bayesjax.engine.manual_axes import on_own_shard
 from bayesjax.engine.progress import showing_progress
 from bayesjax.engine.ragged import assemble
 from bayesjax.engine.shelf import fetched, stocked_values
@@ -32,6 +32,7 @@ from bayesjax.engine.tiles import (
 )
 from bayesjax.engine.user_code import as_it_now_is
 from bayesjax.numerics.arrays import Shape, compact, has_jax
+from bayesjax.numerics.forks import require_own_threads
 from bayesjax.numerics.lowering import over_axes
 
 
@@ -184,7 +185,7 @@ def _run_whole(
     own = sharding.shard_shape(batch) if sharding else batch
     call = partial(_in_tiles, on_leaves(fn, tree), own, *tiling)
     if sharding is None:
-        return call(*leaves)
+        return on_own_shard(call, *leaves)
     specs = [
         PartitionSpec(
             *(name if n > 1 else None for name, n in zip(sharding.spec, a.shape, strict=False))

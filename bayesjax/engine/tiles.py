@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-import jax
-
 from bayesjax.engine import devices
-from bayesjax.engine.machine import cores, require_own_threads
+from bayesjax.engine.machine import cores
 from bayesjax.engine.programs import Effort, loop_effort
 from bayesjax.engine.progress import report
+from bayesjax.numerics.forks import require_own_threads
 
 # A tile's input and output together, near the size of a CPU's cache.
 CACHE_BYTES = 2**21
@@ -97,8 +96,8 @@ def piece_size(values: int, work: int) -> int:
     """For problems that each hold so many `values` while they run, and read `work` in all."""
     room, effort = PIECE_VALUES, PIECE_WORK
     if devices.on_accelerator():
-        room = jax.local_device_count() * devices.memory_each() // DEVICE_BYTES_A_VALUE
-        effort *= jax.local_device_count() * DEVICE_SPEEDUP
+        room = len(devices.in_use()) * devices.memory_each() // DEVICE_BYTES_A_VALUE
+        effort *= len(devices.in_use()) * DEVICE_SPEEDUP
     return power_of_two_within(min(room // values, max(effort // work, 2 * MAX_LOOP_TILE)))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
+from bayesjax.engine import devices
 from bayesjax.numerics.arrays import is_traced
 
 # The primitives that a CPU hands to LAPACK. Each takes a batch of matrices as its first operand.
@@ -99,7 +100,7 @@ def one_matrix_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def call(*args: Any) -> Any:
-        if jax.default_backend() != "cpu":
+        if devices.on_accelerator():
             return fn(*args)
         program, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
         found = jaxpr_as_fun(_mended(program))(*jax.tree.leaves(args))

@@ -1,7 +1,7 @@
 """Which library and precision a call works in."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+
+from bayesjax.numerics.forks import require_own_threads
 
 Array = Any  # a NumPy or JAX array; results follow the input
 Shape = tuple[int, ...]
@@ -40,8 +42,13 @@ def namespace(*trees: Any) -> Any:
 
 @contextmanager
 def on_host() -> Iterator[None]:
-    """Compute at once and with 64-bit types, in this thread only, even under a caller's `jit`."""
-    with jax.core.eval_context(), jax.enable_x64(True):
+    """Compute at once in 64 bits, in this thread only, whatever the caller's trace or mesh."""
+    require_own_threads()
+    with jax.core.eval_context(), jax.enable_x64(True), ExitStack() as stack:
+        try:
+            stack.enter_context(jax.set_mesh(None))
+        except ValueError:  # JAX refuses that under a named axis, as of `shard_map`
+            stack.enter_context(jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())))
         yield
 
 
@@ -57,6 +64,7 @@ def as_numbers(value: Any, name: str) -> Array:
     if any(isinstance(leaf, np.ma.MaskedArray) for leaf in jax.tree.leaves(value)):
         value = jax.tree.map(_unmasked, value)
     if has_jax(value):
+        require_own_threads()
         array = jnp.asarray(value)
     else:
         try:

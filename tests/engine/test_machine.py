@@ -66,6 +66,28 @@ def test_a_forked_child_is_told_to_use_spawn():
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
+FORKING = """
+import os, signal, sys, jax
+if sys.argv[1] == "used":
+    jax.numpy.ones(3).sum().block_until_ready()
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    import bayesjax as bj
+    try:
+        bj.fit([[1, 0], [1, 1], [1, 2]], [1, 3, 2], bj.Conjugate(0, 1, 1, 1))
+    except RuntimeError as error:
+        os._exit(7 * ("spawn" in str(error)))
+    os._exit(0)
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+@pytest.mark.parametrize(("jax_was", "code"), [("used", 7), ("imported", 0)])
+def test_a_fork_is_refused_just_if_its_parent_had_started_jax(jax_was, code):
+    assert subprocess.run([sys.executable, "-Wignore", "-c", FORKING, jax_was]).returncode == code
+
+
 HELPER = "from bayesjax.engine.compile import helper\n@helper\ndef part():\n    return {}\n"
 KERNEL = """
 from bayesjax.engine.compile import kernel

@@ -99,9 +99,7 @@ def test_it_agrees_with_its_own_log_probability(name):
 def test_each_route_finds_the_posterior(name, method):
     post, (mean, sd) = fitted(name, method), truth(name)
     assert post.ok.all() or (method == bj.Laplace() and post.status == bj.Status.POOR_APPROXIMATION)
-    # A dispersion's prior, which `truth` leaves out, moves it by up to a tenth of an sd.
-    allowed = ROUTES[method] + 0.1 * (post.dispersion is not None)
-    assert_allclose((moments(post)[0] - mean) / sd, 0, atol=allowed)
+    assert_allclose((moments(post)[0] - mean) / sd, 0, atol=ROUTES[method])
     assert_allclose(moments(post)[1] / sd, 1, atol=ROUTES[method])
 
 
