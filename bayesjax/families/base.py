@@ -1,7 +1,7 @@
 """What a family declares. Every route, prediction and export is written against this."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -139,12 +139,20 @@ class Family(Plugin, make=settings):
     def is_settled(self) -> bool:
         return True
 
-    def settled(self, y: Array, terms: Sequence[str] | None, labels: Sequence[str] = ()) -> Self:
+    def settled(self, y: Array, terms: Sequence[str] | None, labels: Sequence[Any] = ()) -> Self:
         """With the settings that come from a table's terms, or all the responses and their labels.
 
         `y` is None if it is traced.
         """
         return self
+
+    def check_learnt(
+        self, batches: Iterable[tuple[np.ndarray, np.ndarray]], describe: Callable[[int], str]
+    ) -> None:
+        """Raise if the settings that were learnt from all the problems would harm some of them.
+
+        A batch is some problems' numbers and their responses, `(problems, n)`, padded with NaN.
+        """
 
     # The rest follows from those.
 

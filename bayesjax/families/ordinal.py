@@ -1,6 +1,6 @@
 """Ordered levels, by the cumulative logit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
@@ -18,11 +18,23 @@ MAX_LEVELS = 100
 CUTPOINT_SD = 2.5
 
 
+def _off_scale(levels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Marks the rising `levels` that the scale may not have, given how many `rows` hold each.
+
+    The scale is the evenly spaced run with the most rows, less an end that only one row holds.
+    """
+    steps = np.diff(levels)
+    run = np.cumsum(np.append(False, steps != np.quantile(steps, 0.5, method="lower")))
+    lone_end = (rows == 1) & np.isin(levels, levels[[0, -1]])
+    return (run != np.bincount(run, rows).argmax()) | lone_end
+
+
 class Ordinal(Family):
     """P(y <= level j) = logistic(cutpoints[j] - eta). The cutpoints take the intercept's place.
 
-    `levels` are rising whole numbers, by default those among all the responses; or the texts of a
-    table's column from lowest to highest, which count as 1, 2 and so on.
+    `levels` run from lowest to highest. They are whole numbers, or the texts of a table's column,
+    which count as 1, 2 and so on. By default they are an ordered categorical's own, or else the
+    whole numbers among all the responses.
     """
 
     support = "count"
@@ -41,21 +53,47 @@ class Ordinal(Family):
             )
         named = levels.dtype.kind in "OU"
         own: Any = tuple(map(str if named else int, levels))
-        if len(set(own)) < len(own) or not (named or np.array_equal(sorted(own), levels)):
-            raise ValueError(f"levels must be rising whole numbers or distinct names, not {own}")
+        if len(set(own)) < len(own) or not (named or np.array_equal(own, levels)):
+            raise ValueError(
+                f"levels must be distinct whole numbers or names, not {levels.tolist()}"
+            )
         object.__setattr__(self, "levels", own)
 
     @property
     def is_settled(self) -> bool:
         return self.levels is not None
 
-    def settled(self, y: Array, terms: Sequence[str] | None, labels: Sequence[str] = ()) -> Self:
+    def settled(self, y: Array, terms: Sequence[str] | None, labels: Sequence[Any] = ()) -> Self:
         if self.is_settled or labels:
             return self if self.is_settled else type(self)(labels)
         if y is None:
             raise ValueError("under jit, name the levels, as in bj.Ordinal(levels=[1, 2, 3])")
         seen = np.unique(as_count(np.unique(np.asarray(y)).astype(float)))
         return type(self)(seen[np.isfinite(seen) & (seen == seen.round())])
+
+    def check_learnt(
+        self, batches: Iterable[tuple[np.ndarray, np.ndarray]], describe: Callable[[int], str]
+    ) -> None:
+        """Refuse a stray value, such as 99 for "no answer": every problem would get its level."""
+        levels, total = np.array(self.levels), 0
+        rows, problems, holder = np.zeros((3, len(levels)), int)
+        for at, y in batches:
+            y = as_count(y)
+            counts = np.stack([np.count_nonzero(y == level, axis=1) for level in levels], axis=1)
+            total += np.count_nonzero(counts.any(1))
+            rows += counts.sum(0)
+            problems += np.count_nonzero(counts, axis=0)
+            holder = np.where(counts.any(0), at[counts.argmax(0)], holder)
+        stray = _off_scale(levels, rows) & (problems < total)
+        if stray.any():
+            first = np.flatnonzero(stray)[rows[stray].argmin()]
+            raise ValueError(
+                f"The response {levels[first]} is in {rows[first]:,} of {rows.sum():,} rows, as in "
+                f"{describe(holder[first])}, and stands apart from the levels "
+                f"{levels[~stray].tolist()}. As a level it would change the answers of those that "
+                "lack it. If it means no answer, make it missing; otherwise name all the levels, "
+                f"as in bj.Ordinal(levels={levels.tolist()})."
+            )
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -95,14 +133,14 @@ class Ordinal(Family):
         return jnp.sum(self._shares(at), where=self._values(y) <= y)
 
     def bracket(self, tail: Array, at: Values) -> tuple[Array, Array]:
-        return self._values(tail)[0], self._values(tail)[-1]
+        return self._values(tail).min(), self._values(tail).max()
 
     def sample(self, key: jax.Array, at: Values) -> Array:
         latent = at.eta + jax.random.logistic(key, (), at.eta.dtype)
         return self._values(latent)[jnp.sum(at.cutpoints < latent)]
 
     def linearised(self, y: Array, at: Values) -> tuple[Array, Array]:
-        below = jnp.sum(self._values(y) < y, dtype=y.dtype) + 0.5
+        below = jnp.argmax(self._values(y) == y).astype(y.dtype) + 0.5
         return jnp.log(below / (len(self.levels) - below)), 0.25
 
     def start(self, noise: Array) -> dict[str, Array]:

@@ -12,6 +12,7 @@ from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.choices import bound, check_key, check_memory, choose
 from bayesjax.fitting.running import checkpointing, run
+from bayesjax.fitting.settling import settled_on_arrays
 from bayesjax.fitting.timing import check_room, check_timing, checked_span
 from bayesjax.numerics.arrays import as_numbers, has_jax, is_traced, working_dtype
 from bayesjax.numerics.status import warn_flagged
@@ -67,7 +68,7 @@ def fit(
     if (varying := varying_rows(varying, rows.X.shape[-2], fitting=True)) is not None:
         rows, own = check_rows(X, y, varying=varying, **rows.extras)
     family, prior, method = choose(family, prior, method, rows.uses)
-    family = family if family.is_settled else family.settled(rows.used_y(), None)
+    family = settled_on_arrays(family, rows, y)
     prior, prior_batch = bound(prior, rows, rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     timing = _timing(family, prior, rows.X.shape[-2], time, window, half_life)

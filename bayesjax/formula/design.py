@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,8 +43,8 @@ class Design:
         paired: whether the response is a binomial's `cbind(successes, failures)`.
         out_of: the column of trials, if the response is a binomial's proportion.
         sigma: the formula for log sigma, such as "~ x".
-        ranks: None unless cutpoints take the intercept's place. Then it has the response's texts
-            from lowest to highest, or nothing if the response is a number.
+        ranks: None unless cutpoints take the intercept's place. Then it has the response's levels
+            from lowest to highest, or nothing if they are to be learnt from its numbers.
     """
 
     text: str
@@ -54,7 +55,12 @@ class Design:
     paired: bool = False
     out_of: str | None = None
     sigma: str | None = None
-    ranks: list[str] | None = None
+    ranks: list[Any] | None = None
+
+    @property
+    def named_ranks(self) -> list[str]:
+        """The `ranks` if they are texts. A response whose levels are numbers is read as numbers."""
+        return [rank for rank in self.ranks or () if isinstance(rank, str)]
 
     @cached_property
     def formula(self) -> Formula:
@@ -91,7 +97,7 @@ class Design:
         coded = (factor for factor in self.formula.factors if str(factor) in self.levels)
         found = {str(categories.subject(f)): pa.array(self.levels[str(f)]) for f in coded}
         return found | (
-            {str(self.formula.responses[0]): pa.array(self.ranks)} if self.ranks else {}
+            {str(self.formula.responses[0]): pa.array(self.ranks)} if self.named_ranks else {}
         )
 
     def matrix(

@@ -129,7 +129,16 @@ class Columns:
         column = self._raw(name)
         if not getattr(column.type, "ordered", False):
             return None
-        return pa.chunked_array(column).combine_chunks().dictionary
+        values = pa.chunked_array(column).combine_chunks().dictionary
+        return values.filter(pc.invert(self._means_missing(values)))
+
+    def is_ranked(self, name: str) -> bool:
+        """Whether its categories were marked as ordered, even if a file has lost the order."""
+        names = [*self.source.names, *self.source.index_names]
+        return names[self.source.position(name)] in self.source.ranked
+
+    def _means_missing(self, values: pa.Array) -> pa.Array:
+        return pc.is_in(as_text(values), pa.array(self.options.missing_words))
 
     def _as_known(self, name: str, labels: Labels, known: pa.Array) -> Labels:
         """With the values that the fit has under another type written as it has them."""
@@ -158,8 +167,7 @@ class Columns:
         cells = encode(self._raw(name))
         if not is_text(cells.values.type) and self.options.missing is None:
             return cells
-        blank = pc.is_in(as_text(cells.values), pa.array(self.options.missing_words))
-        return cells.renamed(pc.if_else(blank, None, cells.values))
+        return cells.renamed(pc.if_else(self._means_missing(cells.values), None, cells.values))
 
     @_once
     def _text(self, name: str) -> TextColumn:

@@ -30,9 +30,10 @@ def from_frame(data: Any, wanted: Sequence[str] = ()) -> Source:
     if _is(data, "pandas", "DataFrame"):
         return _from_pandas(data)
     if _is(data, "polars", "DataFrame"):
-        names = data.columns  # only an enum comes with an order
+        names = data.columns
+        enums = [name for name, kind in data.schema.items() if kind == sys.modules["polars"].Enum]
         return Source(
-            names, lambda i: _polars_column(data.to_series(i)), len(data), "polars", ranked=names
+            names, lambda i: _polars_column(data.to_series(i)), len(data), "polars", ranked=enums
         )
     if (plain := _from_plain(data)) is not None:
         return _from_pandas(plain)
@@ -45,6 +46,7 @@ def from_frame(data: Any, wanted: Sequence[str] = ()) -> Source:
             lambda i: as_categorical(table[i]) if names[i] in marked else table[i],
             table.num_rows,
             "arrow",
+            ranked=ordered_categoricals(table.schema),
         )
     raise TypeError(
         "data must be a pandas, Polars, Arrow or Dask table, a path, or a dict of columns such as "
@@ -65,6 +67,15 @@ def pandas_categoricals(schema: pa.Schema) -> set[str]:
     """The columns that were categoricals in the pandas frame that this table was made from."""
     columns = (schema.pandas_metadata or {}).get("columns", [])
     return {each.get("field_name") for each in columns if each["pandas_type"] == "categorical"}
+
+
+def ordered_categoricals(schema: pa.Schema) -> list[str]:
+    """The columns that Arrow, or the pandas frame that they came from, marks as ordered."""
+    columns = (schema.pandas_metadata or {}).get("columns", [])
+    names = [
+        each.get("field_name") for each in columns if (each.get("metadata") or {}).get("ordered")
+    ]
+    return [*names, *(field.name for field in schema if getattr(field.type, "ordered", False))]
 
 
 def as_categorical(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -178,9 +189,14 @@ def _from_pandas(frame: Any) -> Source:
             return _pandas_column(frame.iloc[:, position])
         return _pandas_column(frame.index.get_level_values(levels[position - len(names)]))
 
-    ranked = [str(name) for name, kind in frame.dtypes.items() if getattr(kind, "ordered", False)]
+    kinds = [*frame.dtypes.items(), *((n, frame.index.get_level_values(n).dtype) for n in levels)]
+    ranked = [str(name) for name, kind in kinds if _is_ordered(kind)]
     named = list(map(str, levels))
     return Source(names, fetch, len(frame), index=frame.index, index_names=named, ranked=ranked)
+
+
+def _is_ordered(kind: Any) -> bool:
+    return bool(getattr(getattr(kind, "pyarrow_dtype", kind), "ordered", False))
 
 
 def _pandas_column(series: Any) -> pa.Array:

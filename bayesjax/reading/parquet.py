@@ -1,9 +1,11 @@
 """Parquet files as one table, in parts that can be read apart."""
 
+import base64
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas
@@ -11,7 +13,12 @@ import pyarrow as pa
 from pyarrow import dataset, fs
 
 from bayesjax.reading.errors import InputError, listed, quoted
-from bayesjax.reading.frames import as_categorical, pandas_categoricals, without_extension
+from bayesjax.reading.frames import (
+    as_categorical,
+    ordered_categoricals,
+    pandas_categoricals,
+    without_extension,
+)
 from bayesjax.reading.labels import is_text
 from bayesjax.reading.paths import File
 from bayesjax.reading.source import EVERY_COLUMN, Source, chunk_rows, loose
@@ -70,7 +77,15 @@ class RowGroups:
                 column = without_extension(table.column(name))
             return _in_common(name, column, self.types[name], absent=name not in own)
 
-        return Source(names, fetch, table.num_rows)
+        return Source(names, fetch, table.num_rows, ranked=self._ranked)
+
+    @cached_property
+    def _ranked(self) -> list[str]:
+        """By the schema that was written, since an ordered column of numbers is read as plain."""
+        written = (self.fragment.metadata.metadata or {}).get(b"ARROW:schema")
+        if written is None:
+            return ordered_categoricals(self.fragment.physical_schema)
+        return ordered_categoricals(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))))
 
 
 def _in_common(name: str, column: pa.Array, types: list[pa.DataType], absent: bool) -> pa.Array:

@@ -49,12 +49,14 @@ class Rows:
             used = used if column is None else used & (column != 0)
         return used
 
+    def counted_y(self) -> np.ndarray:
+        """Each problem's responses, with NaN for those that a fit does not count."""
+        rows = jax.tree.map(np.asarray, self)
+        return np.where(rows.used(), rows.y, np.nan)
+
     def used_y(self) -> Array:
         """The responses that a fit counts, or None if the rows are traced."""
-        if is_traced(self):
-            return None
-        rows = jax.tree.map(np.asarray, self)
-        return np.broadcast_to(rows.y, (used := rows.used()).shape)[used]
+        return None if is_traced(self) else (y := self.counted_y())[~np.isnan(y)]
 
     def filled(self, dtype: Any) -> "Rows":
         """One problem's rows in `dtype`, with every optional column present."""

@@ -13,6 +13,7 @@ from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.arrays import fit
 from bayesjax.fitting.choices import bound, choose
 from bayesjax.fitting.groups import fit_groups
+from bayesjax.fitting.settling import settled_on_arrays
 from bayesjax.fitting.stores import GroupedRows
 from bayesjax.formula.evaluate import Functions
 from bayesjax.model.regression import blocks_of
@@ -60,7 +61,7 @@ def compare(
     if rows.y is None:
         raise TypeError("y must be an array of responses, not None")
     family, prior, _ = choose(family, prior, None, rows.uses)
-    family = family if family.is_settled else family.settled(rows.used_y(), None)
+    family = settled_on_arrays(family, rows, y)
     prior, prior_batch = prior.bind(rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     chosen = sample(math.prod(batch), max_problems, key)
@@ -100,7 +101,7 @@ def compare_table(
         spec, rows = first_rows(spec, data, read_options(reading, compare_table))
     warn([*rows.notes, *rows.counts.notes])
     family, prior, _ = choose(family, prior, None, frozenset(rows.extras))
-    family, total = spec.settle(family, rows.grouped(), rows.terms), len(rows.groups)
+    family, total = spec.settle(family, rows.grouped(), rows.terms, rows.groups), len(rows.groups)
     chosen = sample(total, max_problems, key)
     prior, own = bound(prior, rows.grouped().rows, len(rows.terms), rows.terms)
     if own not in ((), (1,), (total,)):

@@ -102,7 +102,8 @@ def compare_models(
     for label, (spec, rows), (family, prior, route) in zip(labels, read, models, strict=True):
         grouped = replace(rows, codes=np.where(shared, rows.codes, -1)).grouped()
         groups = rows.groups
-        model = {"prior": prior, "family": spec.settle(family, grouped, rows.terms), "key": key}
+        family = spec.settle(family, grouped, rows.terms, groups)
+        model = {"prior": prior, "family": family, "key": key}
         post = fit_groups(grouped, terms=rows.terms, ids=groups.hashes, method=route, **model)
         warn_flagged(post.status, groups.describe)
         counts = replace(rows.counts, left_out=left_out)

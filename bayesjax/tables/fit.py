@@ -110,7 +110,7 @@ def fit_table(
         warn([*fresh.notes, *read.notes, *read.counts.notes])
         posterior = read.data
         if not isinstance(posterior, Posterior):
-            model["family"] = spec.settle(family, read.data, read.terms)
+            model["family"] = spec.settle(family, read.data, read.terms, read.groups)
             with showing_progress("Fitting"):
                 names: dict = {"terms": read.terms, "ids": read.groups.hashes}
                 posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)

@@ -157,11 +157,9 @@ def arrays(
                 f"Column {quoted(node)} holds text, so it cannot be a response. To take every "
                 f"column but this one, write `. - {node} ~ ...`."
             )
-    if response and spec.design.ranks:
+    if response and (ranks := spec.design.named_ranks):
         node, remedy = formula.responses[0], "fit with this value among the family's `levels`"
-        responses = [
-            level_codes(node, evaluator.labels(node), spec.design.ranks, complete, remedy) + 1.0
-        ]
+        responses = [level_codes(node, evaluator.labels(node), ranks, complete, remedy) + 1.0]
     else:
         responses = [column(node) for node in formula.responses] if response else [np.empty(0)]
     if response and spec.design.out_of is not None:

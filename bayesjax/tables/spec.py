@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bayesjax.families.base import Family, as_family
+from bayesjax.fitting.settling import settled_on_groups
 from bayesjax.formula.categories import is_category, require_margins
 from bayesjax.formula.design import Design
 from bayesjax.formula.evaluate import Functions, inputs
@@ -12,7 +13,7 @@ from bayesjax.formula.syntax import Node, parse
 from bayesjax.formula.terms import DOT, column_names
 from bayesjax.reading.columns import Columns
 from bayesjax.reading.errors import InputError, quoted
-from bayesjax.reading.labels import is_text
+from bayesjax.reading.labels import as_text, is_text
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import EVERY_COLUMN
 from bayesjax.storage.schema import saved_as
@@ -36,28 +37,37 @@ def table_family(family: Any, sigma: str | None) -> Family:
     return as_family("heteroscedastic")
 
 
-def _ranks(design: Design, columns: Columns) -> list[str]:
-    """An ordinal response's texts in order. An alphabetical order may be no one's choice."""
+def _ranks(design: Design, columns: Columns) -> list[Any]:
+    """An ordinal response's levels in order, if the call or its column gives them."""
     response, formula = design.formula.responses[0], design.formula
     if formula.many or response.kind != "name":
-        if design.ranks:
+        if design.named_ranks:
             raise InputError("Levels with names need one column as the response.")
         return []
-    name, declared = response.value, columns.declared(response.value)
-    if (
-        design.ranks
-        or columns.kind(name) != "category"
-        or not is_text(columns.labels(name).values.type)
-    ):
+    name = response.value
+    declared, is_ranked = columns.declared(name), columns.is_ranked(name)
+    texts = [] if declared is None else as_text(declared).to_pylist()
+    are_numbers = all(text.removeprefix("-").isdigit() for text in texts)
+    if design.named_ranks or (design.ranks and are_numbers):
         return design.ranks or []
-    texts = [] if declared is None else declared.to_pylist()
-    vouched = columns.source.names[columns.source.position(name)] in columns.source.ranked
-    if not texts or (texts == sorted(texts) and not vouched):
+    if columns.kind(name) == "category" and is_text(columns.labels(name).values.type):
+        # An alphabetical order may be no one's choice.
+        if not texts or (texts == sorted(texts) and not is_ranked):
+            raise InputError(
+                f"Column {quoted(name)} holds text with no order. Name its levels from lowest to "
+                "highest, as in bj.Ordinal(levels=['low', 'high']), or "
+                "'ordinal(levels=[low, high])'."
+            )
+        return texts
+    if not is_ranked:
+        return []
+    if declared is None:
         raise InputError(
-            f"Column {quoted(name)} holds text with no order. Name its levels from lowest to "
-            "highest, as in bj.Ordinal(levels=['low', 'high']), or 'ordinal(levels=[low, high])'."
+            f"Column {quoted(name)} was an ordered categorical, but Parquet keeps the order of "
+            "text only. Name its levels from lowest to highest, as in "
+            "bj.Ordinal(levels=[1, 2, 3]), or 'ordinal(levels=[1, 2, 3])'."
         )
-    return texts
+    return list(map(int, texts)) if are_numbers else texts
 
 
 @saved_as("table_spec")
@@ -102,10 +112,7 @@ class TableSpec:
             )
         family, design = as_family(family), Design(formula, sigma=sigma)
         if family.has_intercept:
-            named = [
-                each for each in getattr(family, "levels", None) or () if isinstance(each, str)
-            ]
-            design = Design(formula, ranks=named)
+            design = Design(formula, ranks=list(getattr(family, "levels", None) or ()))
         if "trials" in family.columns and "trials" not in given:
             left = parse(formula).parts[0] if design.formula.many else None
             if left is not None and left.value == "cbind" and len(left.parts) == 2:
@@ -176,7 +183,7 @@ class TableSpec:
         targets = [*formula.responses * (response and not formula.many)]
         targets += (node for _, node in self.extras(response))
         read = [each for node in targets for each in inputs(node)]
-        if self.design.ranks and response:
+        if self.design.named_ranks and response:
             read = [(name, name == formula.responses[0].value or coded) for name, coded in read]
         read += [(name, False) for name in self._time_columns]
         return [*read, *self.design.inputs(), *((name, True) for name in self._key_columns)]
@@ -208,11 +215,12 @@ class TableSpec:
         design.levels.update({str(factor): [] for factor in coded})
         return replace(self, design=design, levels={}).remembering(columns.options)
 
-    def settle(self, family: Family, data: Any, terms: Sequence[str]) -> Family:
+    def settle(self, family: Family, data: Any, terms: Sequence[str], groups: GroupKeys) -> Family:
         """With the settings that it learns from the grouped rows."""
-        if family.is_settled:
-            return family
-        return family.settled(data.responses(), terms, self.design.ranks or ())
+        try:
+            return settled_on_groups(family, data, terms, self.design.ranks or (), groups.describe)
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     def for_one_group(self, group: GroupKeys) -> "TableSpec":
         """For predicting from one group, and so from one response, with no key columns."""

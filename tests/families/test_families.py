@@ -92,7 +92,7 @@ def test_a_response_outside_the_support_is_flagged(name, value):
     assert flagged(bj.fit, **given, method=bj.Laplace()).status == bj.Status.OUT_OF_SUPPORT
 
 
-@pytest.mark.parametrize("levels", [[1], [2, 1], [1, 1.5], ["a", "a"], 5, range(101)])
+@pytest.mark.parametrize("levels", [[1], [2, 2], [1, 1.5], ["a", "a"], 5, range(101)])
 def test_bad_levels_are_refused(levels):
     with pytest.raises(ValueError, match="levels"):
         bj.Ordinal(levels)
