@@ -13,7 +13,7 @@ from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.choices import bound, check_key, check_memory, choose
 from bayesjax.fitting.running import checkpointing, run
 from bayesjax.fitting.settling import settled_on_arrays
-from bayesjax.fitting.timing import check_room, check_timing, checked_span
+from bayesjax.fitting.timing import check_room, check_timing, checked_span, checked_times
 from bayesjax.numerics.arrays import as_numbers, has_jax, is_traced, working_dtype
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.batch import reduce_rows
@@ -72,7 +72,7 @@ def fit(
     prior, prior_batch = bound(prior, rows, rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
     timing = _timing(family, prior, rows.X.shape[-2], time, window, half_life)
-    inputs = (rows, prior.inputs(), timing)
+    inputs = (rows, prior.inputs(), timing, [a for a in (window, half_life) if has_jax(a)])
     dtype = working_dtype(dtype, inputs)
     check_key(method, key, inputs)
     if has_jax(inputs) or (is_traced(key) and not method.is_exact):
@@ -83,7 +83,7 @@ def fit(
     data: Any
     if timing is not None:
         check_room(math.prod(batch) * rows.X.shape[-2], rows.k)
-        data, own = along_time(rows, own, *timing, dtype=dtype)  # type: ignore[misc]
+        data, own = along_time(rows, own, checked_times(*timing), *timing[1:], dtype=dtype)  # type: ignore[misc]
         batch = broadcast_batches({"the data and their times": own[:-1], "the prior": prior_batch})
         prior = lift(prior, prior_batch, batch)
         prior = jax.tree.map(
@@ -114,4 +114,4 @@ def _timing(family: Any, prior: Any, n: int, time: Any, window: Any, half_life: 
         raise ValueError(
             f"time must have shape (..., {n}), with at least one row, not {time.shape}"
         )
-    return time * 1.0, checked_span(window, "window"), checked_span(half_life, "half_life")
+    return time, checked_span(window, "window"), checked_span(half_life, "half_life")

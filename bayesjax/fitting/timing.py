@@ -12,6 +12,7 @@ from bayesjax.fitting.stores import GroupedFactors, GroupedRows
 from bayesjax.numerics.arrays import Array, as_numbers, is_traced
 from bayesjax.priors.base import Prior
 from bayesjax.reduce.rolling import along_time
+from bayesjax.reduce.times import Times
 
 # Every padded row is a step, so long series are padded less than other groups are.
 SERIES_LENGTHS = np.unique([*LENGTHS, *(3 * 2**power for power in range(9, 38))])
@@ -33,10 +34,28 @@ def check_timing(family: Family, prior: Prior, window: Any, half_life: Any) -> N
 def checked_span(value: Any, name: str) -> Array:
     if value is None:
         return None
-    value = as_numbers(value, name) * 1.0
+    value = as_numbers(value, name)
+    value = value * 1.0 if is_traced(value) else np.asarray(value) * 1.0
     if not is_traced(value) and not np.all(np.isfinite(value) & (np.asarray(value) > 0)):
         raise ValueError(f"{name} must be above 0 and finite, not {value}")
     return value
+
+
+def checked_times(time: Array, window: Array, half_life: Array) -> Times:
+    """Refuse floats so large that times a few units apart have been rounded to one."""
+    if not is_traced(time) and time.dtype.kind == "f":
+        values = np.asarray(time)
+        grain = np.spacing(np.max(np.abs(values), where=np.isfinite(values), initial=0))
+        if grain > 1:
+            with np.errstate(invalid="ignore"):
+                steps = np.diff(np.sort(values))
+            spans = [a for a in (window, half_life) if a is not None and not is_traced(a)]
+            if any(np.any(np.asarray(a) <= grain) for a in (steps[steps > 0], *spans)):
+                raise ValueError(
+                    f"time is in {values.dtype}, which at this size cannot tell apart times within "
+                    f"{grain:g} of each other. Give it as integers, or count from the first time"
+                )
+    return Times.of(time)
 
 
 def check_room(count: int, k: int) -> None:
@@ -44,22 +63,43 @@ def check_room(count: int, k: int) -> None:
     require_memory(needed, f"{count:,} posteriors over time", "fit fewer groups at a time")
 
 
+def _forwards_only(clock: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """Each series' readings in order. While a clock repeats an hour, they move one tick a step."""
+    import pandas
+
+    steps = np.arange(len(clock))
+    return pandas.Series(clock - steps).groupby(series).cummax().to_numpy() + steps
+
+
 def factors_over_time(
-    data: GroupedRows, times: np.ndarray, window: Any, half_life: Any, dtype: np.dtype
+    data: GroupedRows,
+    times: np.ndarray,
+    shifts: np.ndarray | None,
+    window: Any,
+    half_life: Any,
+    dtype: np.dtype,
 ) -> tuple[GroupedFactors, np.ndarray]:
-    """One for each group and each of its times, in that order; and a row that is at each."""
+    """One for each group and each of its times, in that order; and a row that is at each.
+
+    With `shifts`, which are what each row's local clock adds to its time, ages are by that clock.
+    """
     codes = data.groups.codes
     order = np.flatnonzero(codes >= 0)
     order = order[np.lexsort((times[order], codes[order]))]
-    chosen = order[np.append(True, (np.diff(codes[order]) != 0) | (np.diff(times[order]) != 0))]
+    is_new = np.append(True, (np.diff(codes[order]) != 0) | (np.diff(times[order]) != 0))
+    chosen = order[is_new]
+    if shifts is not None:
+        local, times = _forwards_only((times + shifts)[chosen], codes[chosen]), times.copy()
+        times[order] = local[np.cumsum(is_new) - 1]
     check_room(len(chosen), data.rows.k)
     place = np.full(len(codes), -1)
     place[chosen] = np.arange(len(chosen))
     spans = checked_span(window, "window"), checked_span(half_life, "half_life")
+    exact = checked_times(np.where(codes >= 0, times, 0), *spans)
 
     def parts() -> Any:
         for piece in data.groups.pieces(True, SERIES_LENGTHS):
-            rows, time = jax.tree.map(piece.gather, data.rows), piece.gather(times)
+            rows, time = jax.tree.map(piece.gather, (data.rows, exact))
             found = along_time(rows, piece.groups.shape, time, *spans, dtype)[0]
             wanted = piece.real & (place[piece.rows] >= 0)
             yield place[piece.rows[wanted]], jax.tree.map(lambda a, at=wanted: a[at], found)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesjax.reading.chunks import whole_table
-from bayesjax.reading.dates import days_of
+from bayesjax.reading.dates import days_of, in_usual_unit
 from bayesjax.reading.errors import InputError, option, quoted
 from bayesjax.reading.frames import without_extension
 from bayesjax.reading.keys import ISO_DATE, is_moment, spelt_as
@@ -18,6 +18,7 @@ from bayesjax.reading.labels import Labels, as_text, encode, is_text
 from bayesjax.reading.numbers import matches, parse_numbers
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import EVERY_COLUMN
+from bayesjax.reading.spans import NANOSECONDS_A_DAY
 from bayesjax.reading.spellings import composed, refuse_look_alikes, usual_spellings
 from bayesjax.reading.text import TextColumn
 
@@ -35,6 +36,15 @@ def _once(method: Callable[["Columns", str], T]) -> Callable[["Columns", str], T
         return self._known[key]
 
     return remembering
+
+
+def _as_durations(name: str, intervals: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """From SQL's intervals, which hold months, days and nanoseconds apart."""
+    values = intervals.to_pylist()
+    if any(each.months for each in filter(None, values)):
+        raise InputError(f"Column {quoted(name)} has months, which vary in length. Give days.")
+    ticks = [each and each.days * NANOSECONDS_A_DAY + each.nanoseconds for each in values]
+    return pa.array(ticks, pa.duration("ns"))
 
 
 class Columns:
@@ -65,7 +75,7 @@ class Columns:
             return "category"
         if is_text(kind):
             found = "number" if self._plain_numbers(name) is not None else self._text(name).kind
-            return "number" if found == "truth" else found
+            return "number" if found in ("truth", "duration") else found
         return "date" if is_moment(kind) else "number"
 
     def is_truth(self, name: str) -> bool:
@@ -96,15 +106,37 @@ class Columns:
         codes = parse_numbers(pa.array(self.options.missing_words), self.options.decimal or ".")
         return np.where(np.isin(values, codes), np.nan, values)  # -999 is also -999.0
 
-    def moments(self, name: str) -> pa.Array:
-        """A column of dates, to the microsecond, in its own time zone if it has one."""
+    def times(self, name: str) -> pa.Array | None:
+        """Timestamps, durations or numbers with all the digits that they have; None for names."""
         column = self._raw(name)
-        if pa.types.is_timestamp(column.type):
-            column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-            return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        # Days in float64 hold a millisecond safely, and no more.
-        ticks = np.round(self.numbers(name) * 86_400e3).astype("datetime64[ms]")
-        return pa.array(ticks, from_pandas=True).cast(pa.timestamp("us"))
+        if is_text(column.type) and self._plain_numbers(name) is None:
+            if self._text(name).kind in ("date", "duration"):
+                return in_usual_unit(self._text(name).times())
+        if self.kind(name) == "category":
+            return None
+        if pa.types.is_temporal(column.type):
+            return in_usual_unit(pa.chunked_array(column).combine_chunks())
+        values = self.numbers(name)
+        if np.any(np.abs(values) >= 2**53) and not pa.types.is_floating(column.type):
+            whole = self._text(name).whole_numbers() if is_text(column.type) else column
+            with suppress(pa.ArrowInvalid):
+                if whole is not None:
+                    whole = pa.chunked_array(whole.cast(pa.int64())).combine_chunks()
+                    return pc.if_else(np.isnan(values), None, whole)
+        narrow = column.type in (pa.float16(), pa.float32())
+        return pa.array(values.astype(np.float32 if narrow else np.float64), from_pandas=True)
+
+    def utc_offsets(self, name: str) -> np.ndarray:
+        """The seconds that the local clock of each row's date is ahead of UTC."""
+        column = self._raw(name)
+        if is_text(column.type):
+            return self._text(name).utc_offsets()
+        if getattr(column.type, "tz", None) is None:
+            return np.zeros(self.rows, int)
+        ahead = pc.seconds_between(
+            column.cast(pa.timestamp(column.type.unit)), pc.local_timestamp(column)
+        )
+        return ahead.fill_null(0).to_numpy(zero_copy_only=False)
 
     @_once
     def labels(self, name: str) -> Labels:
@@ -161,6 +193,8 @@ class Columns:
             raise InputError(
                 f"Column {quoted(name)} holds {kind}. Use numbers, text, dates or true and false."
             )
+        if kind == pa.month_day_nano_interval():
+            return _as_durations(name, column)
         return column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column
 
     def _cells(self, name: str) -> Labels:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesjax.reading.dates import nearly_dates, parse_dates
+from bayesjax.reading.dates import days_of, nearly_dates, parse_dates, timestamps, utc_offsets
 from bayesjax.reading.errors import InputError, option, quoted, row_name
 from bayesjax.reading.labels import Labels
 from bayesjax.reading.numbers import (
@@ -18,6 +18,9 @@ from bayesjax.reading.numbers import (
     plain,
 )
 from bayesjax.reading.options import ReadOptions
+
+# As pandas writes one.
+_DURATION = r"^-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?$"
 
 
 class TextColumn:
@@ -34,9 +37,11 @@ class TextColumn:
 
     @cached_property
     def kind(self) -> str:
-        """One of "number", "date", "truth" and "category", by what most of it looks like."""
+        """One of "number", "date", "duration", "truth" and "category", by how most looks."""
         if len(self._text) and matches(self._text, "(?i)^(true|false)$").all():
             return "truth"
+        if len(self._text) and matches(self._text, _DURATION).all():
+            return "duration"
         if len(self._text) and self._mostly(nearly_dates(self._text)):
             return "date"
         if self._mostly(nearly_numbers(self._text) | ~np.isnan(self._as_numbers)):
@@ -48,9 +53,37 @@ class TextColumn:
     def numbers(self) -> np.ndarray:
         if self.kind == "truth":
             values = matches(self._text, "(?i)true").astype(np.float64)
+        elif self.kind == "duration":
+            values = days_of(self._as_durations)
         else:
             values = self._checked_dates() if self.kind == "date" else self._checked_numbers()
         return self._cells.spread(values, np.nan)
+
+    def times(self) -> pa.Array:
+        """A column of dates or durations with all its digits, which `numbers` has too few for."""
+        if self.kind == "duration":
+            return self._each_row(self._as_durations)
+        self._checked_dates()
+        return self._each_row(timestamps(self._text, self._as_dates[0][0]))
+
+    def utc_offsets(self) -> np.ndarray:
+        return self._cells.spread(utc_offsets(self._text), 0)
+
+    def whole_numbers(self) -> pa.Array | None:
+        """The column with all its digits, if it is of integers."""
+        try:
+            return self._each_row(self._text.cast(pa.int64()))
+        except pa.ArrowInvalid:
+            return None
+
+    @cached_property
+    def _as_durations(self) -> pa.Array:
+        import pandas
+
+        return pa.array(pandas.to_timedelta(self._text.to_pandas()))
+
+    def _each_row(self, values: pa.Array) -> pa.Array:
+        return values.take(pa.array(self._cells.codes, mask=self._cells.codes < 0))
 
     @cached_property
     def _decimal(self) -> str | None:

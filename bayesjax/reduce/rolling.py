@@ -20,6 +20,7 @@ from bayesjax.numerics.pytree import replace, struct
 from bayesjax.reduce.factor import Factor, as_factor
 from bayesjax.reduce.merging import Remainder, merge
 from bayesjax.reduce.rows import Rows
+from bayesjax.reduce.times import Times, rounding_error
 
 COPIES = 6  # of each row's factor, that a problem holds
 
@@ -35,20 +36,38 @@ class Schedule:
     block: Array  # and that at which the block that it ends in does
 
 
-def _schedule(time: Array, window: Array, half_life: Array) -> Schedule:
-    order, known = jnp.argsort(jnp.where(jnp.isfinite(time), time, jnp.inf)), jnp.isfinite(time)
-    t, places = jnp.where(known[order], time[order], jnp.inf), jnp.arange(len(time), dtype=np.int32)
-    last = jnp.where(known, jnp.searchsorted(t, time, "right") - 1, -1)
+def _window_starts(t: Times, distinct: Array, window: Array) -> Array:
+    """For each of the sorted times, the first place whose age is under `window`, by bisection."""
+    places = jnp.arange(len(distinct), dtype=np.int32)
+    last = jnp.argmax(jnp.where(distinct, places, 0))
+    half_step = t[last].since(t[0]) / jnp.maximum(2 * (distinct.sum() - 1), 1)
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) // 2
+        # 0.4 - 0.1 is not 0.3, and a row on the open end must stay out; but not its neighbour.
+        slack = jnp.minimum(t.error + t.error[middle], half_step)
+        age = t.since(t[middle])
+        out = (age + slack >= window) & (age > 0)
+        return jnp.where(out, middle + 1, ends[0]), jnp.where(out, ends[1], middle)
+
+    return jax.lax.fori_loop(0, len(places).bit_length(), halve, (0 * places, places))[1]
+
+
+def _schedule(time: Times, window: Array, half_life: Array) -> Schedule:
+    known, places = jnp.isfinite(time.high), jnp.arange(len(time.high), dtype=np.int32)
+    time = replace(time, high=jnp.where(known, time.high, jnp.inf))
+    order = jnp.lexsort((time.low, time.high))
+    t = time[order]
+    gaps = t.since(t[jnp.maximum(places - 1, 0)])
+    ties_end = jax.lax.cummin(jnp.where(jnp.roll(gaps, -1) != 0, places, places[-1]), reverse=True)
+    last = jnp.where(known, places.at[order].set(ties_end), -1)
     if half_life is not None:
-        gaps = jnp.diff(t, prepend=t[:1])
         decay = jnp.exp2(-jnp.where(jnp.isfinite(gaps), gaps, 0) / half_life)
         return Schedule(order, last, jnp.where(half_life > 0, decay, jnp.nan), None, None)
     if window is None:
         return Schedule(order, last, None, None, None)
-    # 0.4 - 0.3 is not 0.1, and a row on the open end must stay out.
-    whole = (t == jnp.round(t)) & (window == jnp.round(window))
-    slack = jnp.where(whole, 0, 4 * jnp.finfo(t.dtype).eps * (jnp.abs(t) + window))
-    first = jnp.minimum(jnp.searchsorted(t, t - window + slack, "right"), jnp.searchsorted(t, t))
+    distinct = known[order] & ((gaps > 0) | (places == 0))
+    first = jax.lax.cummax(_window_starts(t, distinct, window))
 
     def cut(block: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         return (block := jnp.where(step[0] > block, step[1], block)), block
@@ -102,17 +121,21 @@ def _along(rows: Rows, plan: Schedule, like: Array) -> Factor:
 
 
 def along_time(
-    rows: Rows, own: Shape, time: Array, window: Array, half_life: Array, dtype: np.dtype
+    rows: Rows, own: Shape, time: Times, window: Array, half_life: Array, dtype: np.dtype
 ) -> tuple[Factor, Shape]:
     """With a last batch axis over the rows. `time` is `(..., n)`, and the other two `(...)`."""
+    window = window if window is None else window - rounding_error(window)
     spans = {"window": window, "half_life": half_life}
-    shapes = {"time": time.shape[:-1]} | {n: a.shape for n, a in spans.items() if a is not None}
+    precise = jax.dtypes.canonicalize_dtype(float) if has_jax(time, spans) else np.float64
+    time = time.in_float32() if precise == np.float32 and not has_jax(time) else time
+    shapes = {"time": time.high.shape[:-1]} | {
+        n: a.shape for n, a in spans.items() if a is not None
+    }
     timed, n = broadcast_batches(shapes), rows.X.shape[-2]
     given = [
         a if a is None else lift(a, shapes[name], timed)
         for name, a in ({"time": time} | spans).items()
     ]
-    precise = dtype if has_jax(given) else np.float64
     plan = map_problems(_schedule, timed, *given, dtype=precise, work=8 * n)
     batch = broadcast_batches({"the data": own, "time": timed})
     inputs = lift(rows, own, batch), lift(plan, timed, batch), np.zeros((1,) * len(batch), dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups
-from bayesjax.fitting.stores import SharedDesign
+from bayesjax.fitting.stores import GroupedRows, SharedDesign
 from bayesjax.fitting.timing import check_timing, factors_over_time
 from bayesjax.formula.evaluate import Functions
 from bayesjax.numerics.arrays import working_dtype
@@ -31,7 +31,7 @@ from bayesjax.tables.streaming.reduction import Reading, collect_table, reduce_t
 from bayesjax.tables.streaming.spill import spill_table
 from bayesjax.tables.streaming.spreading import fit_on_workers
 from bayesjax.tables.streaming.survey import survey
-from bayesjax.tables.timing import Timing, as_numbers
+from bayesjax.tables.timing import Timing, ticks
 
 
 def fit_table(
@@ -133,7 +133,7 @@ def _read(
         varies = model["prior"].is_multilevel
         spec, whole = first_rows(spec, table, options, share=varies or not model["family"].reduces)
         if spec.timing is not None:
-            return _over_time(spec, spec.timing.settled(whole.times), whole, model["dtype"])
+            return _over_time(spec, spec.timing, whole, model["dtype"])
         if whole.y.ndim == 2 or (varies and not spec.by):
             y = np.atleast_2d(whole.y)
             return spec, Reading.of(whole, SharedDesign.of(whole.X, y, **whole.extras))
@@ -154,9 +154,12 @@ def _read(
 def _over_time(
     spec: TableSpec, timing: Timing, rows: TableArrays, dtype: Any
 ) -> tuple[TableSpec, Reading]:
-    times = as_numbers(rows.times)
-    grouped = replace(rows, codes=np.where(np.isnan(times), -1, rows.codes)).grouped()
+    timing, times = timing.settled(rows.times)
+    codes = np.where(times.values.is_valid(), rows.codes, -1)
+    grouped = GroupedRows.of(rows.X, rows.y, codes, len(rows.groups), **rows.extras)
     spans = timing.window, timing.half_life, working_dtype(dtype)
-    factors, chosen = factors_over_time(grouped, times, *spans)
-    keys = rows.groups.take(rows.codes[chosen]).keys | {timing.column: rows.times.take(chosen)}
+    factors, chosen = factors_over_time(
+        grouped, ticks(times.values), times.clock_shifts(codes), *spans
+    )
+    keys = rows.groups.take(rows.codes[chosen]).keys | {timing.column: times.values.take(chosen)}
     return replace(spec, timing=timing), Reading.of(replace(rows, groups=GroupKeys(keys)), factors)

@@ -67,7 +67,9 @@ def predicted_rows(
     if timing is None:
         codes = rows.codes_among(fit.keys)
     else:
-        codes, seen = latest_before(fit.keys, timing.column, rows.groups, rows.codes, rows.times)
+        codes, seen = latest_before(
+            fit.keys, timing.column, rows.groups, rows.codes, rows.times.values
+        )
     new = Rows(rows.X, rows.y if response else None, **rows.extras)
     columns = predict_groups(fit.posterior, new, codes, read)
     if timing is not None:

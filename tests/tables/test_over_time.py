@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -68,7 +69,7 @@ def test_dates_as_people_save_them_give_what_numbers_do(tmp_path):
     for data, window in ((dated, pd.Timedelta(days=7)), (tmp_path / "d.csv", "1 week")):
         found = bj.fit_table("y ~ x", data, "g", time="t", weights="w", window=window)
         assert_allclose(found.summary()["mean"], wanted)
-    for window in (7, "7", "3m", "2 months"):
+    for window in (7, "7", "3m", "2 months", "1,5 d", "1 5d", "1/2 d", "1m 15d", "", "1y"):
         with pytest.raises(bj.InputError, match="duration"):
             bj.fit_table("y ~ x", dated, "g", time="t", window=window)
     tenths = bj.fit_table(
@@ -91,6 +92,79 @@ def test_arrays_under_jit_against_statsmodels(x64):
     # A bad row spoils the windows that hold it, and no later one.
     assert list(np.flatnonzero(post.status[1] == bj.Status.INVALID_DATA)) == list(range(20, 30))
     assert_allclose(post.coef.mean[1, 30:], -theirs.params[30:])
+
+
+STEPS = np.arange(60)
+LINE = TABLE[["x", "y"]]
+TENTHS = (STEPS / 10).astype(np.float32)
+EPOCH = pd.Timestamp("2024-03-01")
+
+
+def local(start, freq="D"):
+    return pd.date_range(start, periods=60, freq=freq, tz="Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    ("time", "window"),
+    [
+        (jnp.array(1_700_000_000 + STEPS), 10),
+        (1_700_000_000 + STEPS, jnp.array(10)),
+        (1_700_000_000_000_000_000 + STEPS, 10),
+        (1.7e9 + STEPS / 10, 1),
+        (TENTHS, 1),
+        (np.cumsum(np.full(60, 0.1, np.float32)), 1),
+        (STEPS * 0.03, np.float32(0.3)),
+        ((4e6 + STEPS / 2).astype(np.float32), 5),
+    ],
+)
+def test_a_window_has_its_rows_whatever_holds_the_times(time, window):
+    X, y = np.vander(LINE.x, 2, increasing=True), LINE.y.to_numpy()
+    assert_allclose(bj.fit(X, y, time=time, window=window).n, np.minimum(STEPS + 1, 10))
+
+
+def test_large_times_keep_their_digits_under_jit():
+    X, y, time = np.vander(LINE.x, 2, increasing=True), LINE.y.to_numpy(), 1_700_000_000 + STEPS
+
+    def counts(traced, window):
+        return [bj.fit(X, y, time=each, window=window).n for each in (traced, time * 1.0)]
+
+    assert_allclose(jax.jit(counts)(time, 10), [np.minimum(STEPS + 1, 10)] * 2)
+    with pytest.raises(ValueError, match=r"float32.*within 128"):
+        bj.fit(X, y, time=time.astype(np.float32), half_life=10)
+
+
+@pytest.mark.parametrize("span", ["window", "half_life"])
+@pytest.mark.parametrize(
+    ("time", "length"),
+    [
+        (TENTHS, 0.7),
+        (1_700_000_000_000_000_000 + STEPS, 7),
+        (EPOCH + pd.to_timedelta(100 * STEPS, "ns"), "700ns"),
+        (EPOCH + pd.to_timedelta(STEPS, "us"), "7 us"),
+        (local("2024-03-01"), "7d"),
+        (local("2024-10-01 09:00"), pd.Timedelta(weeks=1)),
+        (local("2024-10-27", "h"), "7h"),
+        (pd.to_timedelta(STEPS, "D"), "7d"),
+        (pd.to_timedelta(STEPS, "D"), 7),
+        (pd.to_timedelta(STEPS, "min"), "0h 7m"),
+    ],
+)
+def test_a_span_of_seven_steps_in_any_column(time, length, span, tmp_path):
+    wanted = bj.fit_table("y ~ x", LINE.assign(t=STEPS), time="t", **{span: 7})
+    scores, table = wanted.score(LINE.assign(t=STEPS)).rows().log_score, LINE.assign(t=time)
+    table.to_csv(tmp_path / "a.csv")
+    for data in (table, pl.from_pandas(table), tmp_path / "a.csv"):
+        bj.fit_table("y ~ x", data, time="t", **{span: length}).save(tmp_path / "a.bjx")
+        fit = bj.load(tmp_path / "a.bjx")
+        assert_allclose(fit.posterior.coef.mean, wanted.posterior.coef.mean, atol=1e-5)
+        assert_allclose(fit.score(table).rows().log_score, scores, 1e-4)
+
+
+def test_a_day_is_25_hours_when_the_clocks_go_back():
+    table = LINE.assign(t=local("2024-10-25 12:00", "h"))
+    for window in ("1d", "24h"):
+        counts = pl.from_pandas(table).rolling("t", period=window).agg(pl.len())["len"]
+        assert_allclose(bj.fit_table("y ~ x", table, time="t", window=window).posterior.n, counts)
 
 
 @pytest.mark.slow
