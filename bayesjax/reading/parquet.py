@@ -28,6 +28,7 @@ pa.array(pandas.PeriodIndex([], freq="D"))
 
 # A folder such as store=007 names a key, which stays as typed.
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_FLOAT = re.compile(r"-?((0|[1-9][0-9]{0,14})(\.[0-9]+)?|[1-9](\.[0-9]+)?e[-+][0-9]+|inf)|nan|NaN")
 
 
 @dataclass(frozen=True)
@@ -141,9 +142,22 @@ def _types(files: Sequence[File], fragments: Sequence[Any]) -> dict[str, list[pa
             if not field.name.startswith("__index_level_") and kind not in types[field.name]:
                 types[field.name].append(kind)
     for key in dict.fromkeys(key for file in files for key in file.keys if key not in types):
-        whole = all(_WHOLE.fullmatch(file.keys.get(key) or "0") for file in files)
-        types[key] = [pa.int64() if whole else pa.large_string()]
+        types[key] = [_key_type({value for file in files if (value := file.keys.get(key))})]
     return dict(types)
+
+
+def _key_type(values: set[str]) -> pa.DataType:
+    """That of the column which was written as these folders' names."""
+    if all(map(_WHOLE.fullmatch, values)):
+        return pa.int64()
+    if {value.lower() for value in values} <= {"true", "false"}:
+        return pa.bool_()
+    # Only a decimal column pads with zeros, and it pads all alike: 1.9 and 1.10 are versions.
+    decimals = [value.partition(".")[2] for value in values if "e" not in value]
+    padded = any(len(each) > 1 and each.endswith("0") for each in decimals)
+    if all(map(_FLOAT.fullmatch, values)) and not (padded and len(set(map(len, decimals))) > 1):
+        return pa.float64()
+    return pa.large_string()
 
 
 def _type_read(kind: pa.DataType, categorical: bool) -> pa.DataType:

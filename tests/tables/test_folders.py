@@ -4,6 +4,8 @@ import gzip
 import shutil
 from pathlib import Path
 
+import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -128,3 +130,22 @@ def test_each_sheet_has_its_own_contents(line):
     fit = bj.fit_table("y ~ x", "a.xlsx", sheet="one").update("a.xlsx", sheet="two")
     with pytest.warns(bj.DataWarning, match="already has"):
         assert fit.update("a.xlsx").rows.read == 12
+
+
+@pytest.mark.parametrize("writer", ["pandas", "duckdb"])
+@pytest.mark.parametrize("values", [[0.5, 1.0, -2.5, 1e-5, 1e20], [True, False]])
+def test_a_folder_partitioned_on_floats_or_booleans(shops, writer, values):
+    table = shops.assign(dose=np.resize(values, len(shops)))
+    if writer == "pandas":
+        table.to_parquet("d", partition_cols=["dose"])
+    else:
+        duckdb.from_df(table).write_parquet("d", partition_by=["dose"])
+    assert_same("d", table, "sales ~ price + dose")
+    assert_same("d", table, "sales ~ price", by="dose")
+
+
+@pytest.mark.parametrize("names", [["1.9", "1.10"], ["007", "1.5"], ["1e5", "2e3"]])
+def test_folders_whose_names_only_look_like_numbers(line, names):
+    for name in names:
+        write(line, f"d/g={name}/0.parquet")
+    assert set(bj.fit_table("y ~ x", "d", by="g")) == set(names)
