@@ -1,5 +1,6 @@
 """A formula with what it learnt from the fitted rows, and the matrix that it makes of a table."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from bayesjax.formula import categories
-from bayesjax.formula.evaluate import Evaluator, inputs
+from bayesjax.formula.evaluate import Evaluator, inputs, text_test
 from bayesjax.formula.limits import check_memory, check_terms
 from bayesjax.formula.syntax import Node, parse
 from bayesjax.formula.terms import DOT, Formula, code_categories, parse_formula
@@ -93,9 +94,18 @@ class Design:
                 yield from inputs(subject)
 
     def spellings(self) -> dict[str, pa.Array]:
-        """The levels, by the column or expression that they are of."""
+        """The levels and the texts that are tested for, by the column or expression they are of."""
+        tested = defaultdict(list)
+        parts = (
+            part
+            for node in (*self.formula.responses, *self.formula.factors)
+            for part in node.walk()
+        )
+        for name, text in filter(None, map(text_test, parts)):
+            tested[name].append(text)
         coded = (factor for factor in self.formula.factors if str(factor) in self.levels)
-        found = {str(categories.subject(f)): pa.array(self.levels[str(f)]) for f in coded}
+        found = {name: pa.array(texts) for name, texts in tested.items()}
+        found |= {str(categories.subject(f)): pa.array(self.levels[str(f)]) for f in coded}
         return found | (
             {str(self.formula.responses[0]): pa.array(self.ranks)} if self.named_ranks else {}
         )

@@ -19,7 +19,12 @@ from bayesjax.reading.numbers import matches, parse_numbers
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import EVERY_COLUMN
 from bayesjax.reading.spans import NANOSECONDS_A_DAY
-from bayesjax.reading.spellings import composed, refuse_look_alikes, usual_spellings
+from bayesjax.reading.spellings import (
+    composed,
+    refuse_look_alikes,
+    refuse_new_spellings,
+    usual_spellings,
+)
 from bayesjax.reading.text import TextColumn
 
 T = TypeVar("T")
@@ -154,6 +159,8 @@ class Columns:
             if similar == "ask":
                 refuse_look_alikes(name, labels.values, usual, labels)
             labels = labels.renamed(usual)
+        elif is_text(labels.values.type) and self.options.similar is None:
+            refuse_new_spellings(name, labels, self._spellings.get(name))
         return labels if getattr(column.type, "ordered", False) else labels.sorted()
 
     def declared(self, name: str) -> pa.Array | None:

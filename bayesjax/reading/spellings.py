@@ -52,3 +52,14 @@ def refuse_look_alikes(
         f"spacing or punctuation. Pass {option('similar', 'merge')} if they are the same, or "
         "'keep' if they are not."
     )
+
+
+def refuse_new_spellings(name: str, rows: Labels, known: pa.Array | None) -> None:
+    """Stop at a value that the fit lacks but has a look-alike of. New ones may look alike."""
+    if known is None:
+        return
+    known = as_text(known)
+    if pc.is_in(rows.values, known).false_count:
+        usual = usual_spellings(rows.values, rows.counts(), known)
+        usual = pc.if_else(pc.is_in(usual, known), usual, rows.values)
+        refuse_look_alikes(name, rows.values, usual, rows)

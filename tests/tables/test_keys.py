@@ -132,3 +132,26 @@ def test_keys_that_may_or_may_not_be_the_same_are_refused(table, first, second, 
 def test_similar_settles_leading_zeros(table, similar, keys):
     fit = bj.fit_table("y ~ x", table(7), by="g")
     assert list(fit.update(table(b"007"), similar=similar)) == keys
+
+
+@pytest.mark.parametrize("wrap", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    ("formula", "by"), [("y ~ x", "g"), ("y ~ x + g", None), ("y ~ x + I(g == 'North')", None)]
+)
+def test_a_later_frame_s_look_alike_is_not_taken_for_a_new_name(line, formula, by, wrap):
+    fit = bj.fit_table(
+        formula, pd.concat([line.assign(g="North"), (line + 1).assign(g="South")]), by
+    )
+    new = {"g": ["South", "north "], "x": [1.0, 1], "y": [2.0, 3]}
+    for call in (fit.predict, fit.score, fit.update):
+        with pytest.raises(bj.InputError, match="row 2: 'north ' differs from 'North'"):
+            call(wrap(new))
+    right = fit.predict(new | {"g": ["South", "North"]})["mean"].tolist()
+    assert pa.table(fit.predict(wrap(new), similar="merge"))["mean"].to_pylist() == right
+
+
+def test_a_frame_s_own_look_alikes_stay_apart(line):
+    rows = {name: line.assign(g=name) for name in ("AA", "Aa", "bb", "BB", "aa")}
+    fit = bj.fit_table("y ~ x", pd.concat([rows["AA"], rows["Aa"]]), by="g")
+    fit = fit.update(pd.concat([rows["Aa"], rows["bb"], rows["BB"]]))
+    assert set(fit.update(rows["aa"], similar="keep")) == set(rows)

@@ -113,6 +113,11 @@ def test_raw_years_agree_with_statsmodels(fit):
     assert_allclose((slopes["mean"] - expected) / slopes.sd, 0, atol=0.15)
 
 
+def test_a_level_in_another_letter_case_is_not_a_new_level(fit):
+    with pytest.raises(bj.InputError, match=r"'S3' differs from 's3'.*similar"):
+        fit.predict({"school": "S3", "year": 2003})
+
+
 def test_the_command_reads_a_prior_within_a_prior():
     prior = settings.prior('multilevel(common=weak, sd={"year | school": half_normal(2)}, cor=1)')
     assert isinstance(prior.common, bj.Weak) and prior.sd["year | school"].scale == 2

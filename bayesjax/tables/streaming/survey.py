@@ -116,4 +116,6 @@ def survey(spec: TableSpec, table: Parts, options: ReadOptions) -> Reader:
     for factor in coded:
         tally = tallies[categories.subject(factor)].sorted()
         notes += design.learn_levels(factor, tally.values, tally.used)
-    return Reader(spec, options, spellings, notes)
+    return Reader(
+        spec, replace(options, similar="keep") if similar == "keep" else options, spellings, notes
+    )
