@@ -1,5 +1,6 @@
 """A posterior as ArviZ takes it."""
 
+from collections.abc import Sequence
 from importlib import metadata
 from operator import itemgetter
 from typing import Any
@@ -40,27 +41,30 @@ def to_arviz(
     rows with each one's problem and number. `levels` has the names of each factor's.
     """
     draws, shape = _chains(post, num_draws, key), tuple(map(len, axes.values()))
+    axes = {name: _coordinate(labels) for name, labels in axes.items()}
+    groupings = post.own_prior.groupings if post.is_multilevel else ()
+    factors = _legal_names([grouping.name for grouping in groupings], ())
+    variables = _legal_names([block.name for block in post.layout], (*_SAMPLE, *axes))
 
     def unflat(values: np.ndarray) -> np.ndarray:
         return np.moveaxis(values, 0, 2).reshape(values.shape[1:3] + shape + values.shape[3:])
 
     posterior, coords = {}, dict(axes)
     for block in post.layout:
-        own = [f"{block.name}_dim_{i}" for i in range(len(block.shape))]
+        name = variables[block.name]
+        own = [f"{name}_dim_{i}" for i in range(len(block.shape))]
         own, labels = (
             (["term"], terms) if post.family and block.name == "coef" else (own, block.labels)
         )
         coords |= {own[0]: list(labels)} if labels else {}
-        posterior[block.name] = ((*_SAMPLE, *axes, *own), unflat(draws[block.name]))
-    for grouping in post.own_prior.groupings if post.is_multilevel else ():
-        name, own = (
-            effects_name(grouping),
-            [f"{grouping.name}_{axis}" for axis in ("level", "term")],
-        )
-        coords |= {own[1]: list(grouping.terms)} | (
-            {own[0]: levels[grouping.name]} if levels else {}
-        )
-        posterior[name] = ((*_SAMPLE, *axes, *own), unflat(draws[name]))
+        posterior[name] = ((*_SAMPLE, *axes, *own), unflat(draws[block.name]))
+    for grouping in groupings:
+        name = factors[grouping.name]
+        own = [f"{name}_level", f"{name}_term"]
+        coords |= {own[1]: list(grouping.terms)}
+        coords |= {own[0]: _coordinate(levels[grouping.name])} if levels else {}
+        effects = unflat(draws[effects_name(grouping)])
+        posterior[f"{name}_effects"] = ((*_SAMPLE, *axes, *own), effects)
     status = np.array([status.label for status in Status])[post.status].reshape(shape)
     groups: dict[str, Any] = {
         "posterior": (posterior, coords),
@@ -77,6 +81,28 @@ def to_arviz(
         }
         groups["sample_stats"] = (statistics, axes)
     return _container(groups | (_observations(post, axes, draws, *observed) if observed else {}))
+
+
+def _legal_names(names: Sequence[str], dims: Sequence[str]) -> dict[str, str]:
+    """Each name as netCDF allows it: with `_` for `/`, and after it if the name is taken."""
+    found, taken = {}, {*names, *dims}
+    for name in names:
+        legal = name.replace("/", "_")
+        while legal in (dims if legal == name else taken):
+            legal += "_"
+        found[name] = legal
+        taken.add(legal)
+    return found
+
+
+def _coordinate(labels: Any) -> np.ndarray:
+    """Keys in a type that netCDF holds: dates and times in UTC, and any odd kind as its text."""
+    import pandas
+
+    index = pandas.Index(labels)
+    if index.inferred_type in ("date", "datetime", "datetime64"):
+        return pandas.to_datetime(index, utc=True).tz_localize(None).to_numpy()
+    return index.to_numpy() if index.dtype.kind in "biufm" else np.array(list(map(str, labels)))
 
 
 def _chains(post: Any, num_draws: int, key: Any) -> Draws:
@@ -127,7 +153,7 @@ def _observations(
     coords = {"observation": np.arange(len(kept)), "row": ("observation", numbers[kept])}
     places = np.unravel_index(codes, tuple(map(len, axes.values()))) if axes else ()
     for (axis, labels), place in zip(axes.items(), places, strict=True):
-        coords[f"of_{axis}"] = ("observation", np.asarray(labels)[place])
+        coords[f"of_{axis}"] = ("observation", labels[place])
     pointwise = density.reshape(chains, length, -1)
     return {
         "log_likelihood": ({"y": ((*_SAMPLE, "observation"), pointwise)}, coords),
