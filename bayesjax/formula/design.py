@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from bayesjax.formula import categories
-from bayesjax.formula.evaluate import Evaluator, inputs, text_test
+from bayesjax.formula.evaluate import Evaluator, inputs, label_inputs, text_test
 from bayesjax.formula.limits import check_memory, check_terms
 from bayesjax.formula.syntax import Node, parse
 from bayesjax.formula.terms import DOT, Formula, code_categories, parse_formula
@@ -88,10 +88,8 @@ class Design:
         for factor in self.formula.factors:
             if str(factor) not in self.levels:
                 yield from inputs(factor)
-            elif (subject := categories.subject(factor)).kind == "name":
-                yield subject.value, True
             else:
-                yield from inputs(subject)
+                yield from label_inputs(categories.subject(factor))
 
     def spellings(self) -> dict[str, pa.Array]:
         """The levels and the texts that are tested for, by the column or expression they are of."""

@@ -58,6 +58,11 @@ def inputs(node: Node) -> Iterator[tuple[str, bool]]:
             yield from inputs(part)
 
 
+def label_inputs(node: Node) -> Iterator[tuple[str, bool]]:
+    """`inputs`, for a column or an expression whose values are taken as names."""
+    return iter([(node.value, True)]) if node.kind == "name" else inputs(node)
+
+
 @contextmanager
 def _explaining(node: Node) -> Iterator[None]:
     try:

@@ -11,19 +11,27 @@ from bayesjax.reading.source import loose
 
 Term = tuple[Node, ...]  # a product of factors; the intercept has none
 DOT = Node("name", ".")
+_AS_CATEGORY = ("C", "factor", "as.factor")
 _ONE, _ZERO = Node("number", "1"), Node("number", "0")
 
 
 @dataclass(frozen=True)
 class Bars:
-    """All that varies by one factor: each bar's terms, and whether they are correlated."""
+    """All that varies by one factor.
 
-    columns: tuple[str, ...]  # whose values together name a level
+    Attributes:
+        keys: the columns or expressions whose values together name a level.
+        parts: each bar's terms, and whether they are correlated.
+        declared: whether the formula says that it is a category, as `C(g)` does.
+    """
+
+    keys: tuple[Node, ...]
     parts: tuple[tuple[tuple[Term, ...], bool], ...]
+    declared: bool = False
 
     @property
     def name(self) -> str:
-        return ":".join(self.columns)
+        return ":".join(map(str, self.keys))
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,8 @@ class Formula:
         return list(dict.fromkeys(f for terms in self.term_lists for term in terms for f in term))
 
     @property
-    def level_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for bars in self.varying for name in bars.columns))
+    def level_keys(self) -> list[Node]:
+        return list(dict.fromkeys(key for bars in self.varying for key in bars.keys))
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,7 @@ def parse_formula(text: str, others: Sequence[str] = ()) -> Formula:
 
 def _varying(bars: Sequence[Node], scope: _Scope) -> tuple[Bars, ...]:
     """Bars that name the same factor are joined, and `a/b` is the two factors `a` and `a:b`."""
-    found: dict[frozenset[str], Bars] = {}
+    found: dict[frozenset[Node], Bars] = {}
     for bar in bars:
         if DOT in bar.walk():
             raise InputError(f"In {bar}, name the columns in place of `.`.")
@@ -116,13 +124,29 @@ def _varying(bars: Sequence[Node], scope: _Scope) -> tuple[Bars, ...]:
                 f"{bar} needs terms to vary, and takes no offset; (1 | g) is an intercept."
             )
         for factor in _add([], bar.parts[1], scope) or [()]:
-            names = [f.parts[0] if f.value == "C" and len(f.parts) == 1 else f for f in factor]
-            if not names or any(name.kind != "name" for name in names):
+            keys = level_keys(factor)
+            if not keys or any(not column_names([key]) for key in keys):
                 raise InputError(f"In {bar}, write columns after the bar, such as g, a:b or a/b.")
-            columns = tuple(name.value for name in names)
-            old = found.get(frozenset(columns), Bars(columns, ()))
-            found[frozenset(columns)] = Bars(old.columns, (*old.parts, (terms, bar.value == "|")))
+            old = found.get(frozenset(keys), Bars(keys, ()))
+            parts = (*old.parts, (terms, bar.value == "|"))
+            found[frozenset(keys)] = Bars(old.keys, parts, old.declared or keys != factor)
     return tuple(found.values())
+
+
+def level_keys(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """What names a level: `g` for `factor(g)`, and `a` and `b` for `interaction(a, b)` or `a:b`."""
+    keys: list[Node] = []
+    for node in nodes:
+        call = node.value if node.kind == "call" else None
+        if call in (*_AS_CATEGORY, "interaction") or set(node.operators) == {":"}:
+            # Settings such as `ref` and `drop` change no level.
+            inner = [part for part in node.parts if part.kind != "keyword"]
+            if call in _AS_CATEGORY and len(inner) != 1:
+                raise InputError(f"{quoted(node)} takes one column. For pairs, write a:b.")
+            keys += level_keys(inner)
+        else:
+            keys.append(node)
+    return tuple(dict.fromkeys(keys))
 
 
 def _responses(left: Node, others: Sequence[str]) -> tuple[Node, ...] | None:

@@ -114,9 +114,9 @@ class Columns:
     def times(self, name: str) -> pa.Array | None:
         """Timestamps, durations or numbers with all the digits that they have; None for names."""
         column = self._raw(name)
-        if is_text(column.type) and self._plain_numbers(name) is None:
-            if self._text(name).kind in ("date", "duration"):
-                return in_usual_unit(self._text(name).times())
+        is_written = is_text(column.type) and self._plain_numbers(name) is None
+        if is_written and self._text(name).kind in ("date", "duration"):
+            return in_usual_unit(self._text(name).times())
         if self.kind(name) == "category":
             return None
         if pa.types.is_temporal(column.type):

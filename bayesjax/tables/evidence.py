@@ -10,6 +10,7 @@ from bayesjax.fitting.choices import choose
 from bayesjax.fitting.groups import fit_groups, loo_rows
 from bayesjax.fitting.hypotheses import bayes_rule
 from bayesjax.formula.evaluate import Functions
+from bayesjax.formula.terms import column_names
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.priors.weak import Weak
 from bayesjax.priors.zellner import Zellner
@@ -133,7 +134,7 @@ def _labels(formulas: Sequence[str], priors: list[Any]) -> list[str]:
 
 
 def _across_levels(spec: TableSpec) -> TableSpec:
-    levels = set(map(loose, spec.design.formula.level_columns))
+    levels = set(map(loose, column_names(spec.design.formula.level_keys)))
     return replace(spec, by=[name for name in spec.by if loose(name) not in levels])
 
 

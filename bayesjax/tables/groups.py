@@ -1,6 +1,6 @@
 """The groups of a table: their keys, and which one each row belongs to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from bayesjax.reading.columns import Columns
 from bayesjax.reading.errors import quoted
 from bayesjax.reading.frames import from_value
 from bayesjax.reading.keys import of_one_type
-from bayesjax.reading.labels import as_text, encode, sort_order
+from bayesjax.reading.labels import Labels, as_text, encode, sort_order
 from bayesjax.storage.schema import saved_as
 
 
@@ -117,10 +117,14 @@ def group_rows(columns: Columns, by: Sequence[str]) -> tuple[GroupKeys, np.ndarr
     """The groups in sorted order, and each row's group, or -1 where a key is missing."""
     if not by:
         return GroupKeys({}), np.zeros(columns.rows, np.int32)
-    first = columns.labels(by[0])
-    groups, codes = GroupKeys({by[0]: first.values}), first.codes
-    for name in by[1:]:
-        labels = columns.labels(name)
+    return combined({name: columns.labels(name) for name in by})
+
+
+def combined(keys: Mapping[str, Labels]) -> tuple[GroupKeys, np.ndarray]:
+    """`group_rows`, from one or more keys' labels."""
+    (name, first), *others = keys.items()
+    groups, codes = GroupKeys({name: first.values}), first.codes
+    for name, labels in others:
         size = max(len(labels.values), 1)
         pairs = codes.astype(np.int64) * size + labels.codes
         found = encode(pa.array(pairs, mask=(codes < 0) | (labels.codes < 0))).sorted()

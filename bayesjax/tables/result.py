@@ -11,6 +11,8 @@ import pyarrow as pa
 from bayesjax.engine.progress import showing_progress
 from bayesjax.fitting.groups import loo_groups
 from bayesjax.formula.contrast import contrast_weights
+from bayesjax.formula.syntax import parse
+from bayesjax.formula.terms import level_keys
 from bayesjax.numerics.status import Status
 from bayesjax.reading.errors import InputError, listed
 from bayesjax.reading.frames import to_frame
@@ -36,6 +38,14 @@ from bayesjax.tables.summary import (
 from bayesjax.tables.updating import updated
 
 Contrast = str | Mapping[str, float]
+
+
+def _loose_keys(factor: str) -> list[str]:
+    """The same for any way to write a factor, as `b:a` and `interaction(a, b)` are."""
+    try:
+        return sorted(loose(str(key)) for key in level_keys([parse(factor)]))
+    except InputError:  # a column's name, with signs in it
+        return sorted(loose(factor).split(":"))
 
 
 @saved_as("table_fit", groups="keys")
@@ -71,10 +81,8 @@ class TableFit(Labelled):
         names, levels = [bars.name for bars in self.spec.design.formula.varying], self.spec.levels
         if not names:
             raise InputError("This fit has no varying effects, which a formula gives by (1 | g).")
-        wanted = sorted(loose(names[0] if factor is None else str(factor)).split(":"))
-        found = [
-            name for name in names if name == factor or sorted(loose(name).split(":")) == wanted
-        ]
+        wanted = _loose_keys(names[0] if factor is None else str(factor))
+        found = [name for name in names if name == factor or _loose_keys(name) == wanted]
         if not found or (factor is None and len(names) > 1):
             raise InputError(f"Name one of the factors that effects vary by: {listed(names)}.")
         name, tail = factor if factor in names else found[0], tail_probability(level)

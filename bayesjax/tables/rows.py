@@ -20,7 +20,7 @@ from bayesjax.reading.errors import InputError, counted, naming_rows, quoted, ro
 from bayesjax.reading.options import ReadOptions
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys, group_rows
-from bayesjax.tables.levels import varying_rows
+from bayesjax.tables.levels import level_rows, varying_rows
 from bayesjax.tables.spec import TableSpec
 
 
@@ -128,6 +128,7 @@ def arrays(
     evaluator, counts = evaluator_for(spec, columns, response=response, fitting=fitting)
     formula, complete = spec.design.formula, evaluator.complete
     groups, codes = group_rows(columns, spec.by)
+    levels = [level_rows(each, evaluator, spec.by) for each in formula.varying]
     X, terms, bars = spec.design.matrix(evaluator, len(groups))
     matrices = [(X, terms), *(each for own in bars for each in own)]
     notes = list(
@@ -145,7 +146,7 @@ def arrays(
 
     extras: dict[str, Any] = {}
     if formula.varying:
-        given = spec.levels, columns, spec.by, codes, complete
+        given = levels, spec.levels, codes, complete
         extras["varying"] = varying_rows(formula.varying, bars, *given)
     for role, node in spec.extras(response):
         extras[role] = extras[role] + column(node) if role in extras else column(node)

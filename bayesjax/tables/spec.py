@@ -8,7 +8,7 @@ from bayesjax.families.base import Family, as_family
 from bayesjax.fitting.settling import settled_on_groups
 from bayesjax.formula.categories import is_category, require_margins
 from bayesjax.formula.design import Design
-from bayesjax.formula.evaluate import Functions, inputs
+from bayesjax.formula.evaluate import Functions, inputs, label_inputs
 from bayesjax.formula.syntax import Node, parse
 from bayesjax.formula.terms import DOT, column_names
 from bayesjax.reading.columns import Columns
@@ -153,7 +153,7 @@ class TableSpec:
 
     @property
     def _key_columns(self) -> list[str]:
-        return [*self.by, *self.design.formula.level_columns]
+        return [*self.by, *column_names(self.design.formula.level_keys)]
 
     def extras(self, response: bool) -> list[tuple[str, Node]]:
         formula = self.design.formula
@@ -186,7 +186,8 @@ class TableSpec:
         if self.design.named_ranks and response:
             read = [(name, name == formula.responses[0].value or coded) for name, coded in read]
         read += [(name, False) for name in self._time_columns]
-        return [*read, *self.design.inputs(), *((name, True) for name in self._key_columns)]
+        read += [*self.design.inputs(), *((name, True) for name in self.by)]
+        return [*read, *(each for key in formula.level_keys for each in label_inputs(key))]
 
     def settled(self, columns: Columns) -> "TableSpec":
         """With the columns that `.` stands for, and with the factors that are categories."""

@@ -1,5 +1,7 @@
 """Formulas with bars: what they mean, and what a table's fit then offers."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,6 +52,55 @@ def test_bars_mean_what_they_do_in_lme4(bars, expected):
     assert {g.name: (g.terms, g.sets) for g in rows.extras["varying"].groupings} == expected
 
 
+@pytest.mark.parametrize(
+    ("factor", "name", "keys"),
+    [
+        ("factor(room)", "room", [DATA.room]),
+        ("as.factor(school)", "school", [DATA.school]),
+        ("interaction(school, room, drop=TRUE)", "school:room", [DATA.school, DATA.room]),
+        ("floor(year / 2)", "floor(year / 2)", [DATA.year // 2]),
+        ("factor(year > 2003):kind", "year > 2003:kind", [DATA.year > 2003, DATA.kind]),
+    ],
+)
+def test_a_factor_may_be_computed(factor, name, keys):
+    spec, rows = read(f"y ~ 1 + (1 | {factor})")
+    expected = DATA.groupby(keys).ngroup()
+    assert list(spec.levels) == [name]
+    assert_array_equal(rows.extras["varying"].index[:, 0], expected)
+    later = later_rows(spec, {}, DATA[::-7], ReadOptions(), response=False)
+    assert_array_equal(later.extras["varying"].index[:, 0], expected[::-7])
+
+
+MEASURED = DATA.assign(x=RNG.normal(size=160), g=np.arange(160) % 5, whole=RNG.permutation(160))
+
+
+@pytest.mark.parametrize(
+    ("bar", "meant"),
+    [
+        ("(g | x)", "(x | g)"),
+        ("(1 + kind || x)", "(x | kind)"),
+        ("(0 + C(g) | whole)", "(whole | g)"),
+        ("(g | exp(x))", "(exp(x) | g)"),
+        ("(g | rounded)", "(rounded | g)"),
+        ("(school | year)", "(year | school)"),
+    ],
+)
+def test_a_swapped_bar_is_named(bar, meant, tmp_path):
+    table = MEASURED.assign(rounded=MEASURED.x.round(1))
+    table.to_csv(tmp_path / "a.csv")
+    for data in (table, tmp_path / "a.csv"):
+        with pytest.raises(bj.InputError, match=re.escape(f"did you mean {meant}?")):
+            bj.fit_table(f"y ~ 1 + {bar}", data)
+
+
+@pytest.mark.parametrize(
+    ("bar", "count"),
+    [("(1 | whole)", 160), ("(g | C(x))", 160), ("(0 + x | whole)", 160), ("(room | g)", 5)],
+)
+def test_a_bar_that_may_be_meant_is_kept(bar, count):
+    assert read(f"y ~ 1 + {bar}", MEASURED)[1].extras["varying"].index.max() == count - 1
+
+
 def test_each_group_numbers_its_own_levels_and_a_later_table_finds_them():
     data = DATA[(DATA.room == 1) | (DATA.school > "s5")]
     spec, rows = read("y ~ . - kind + (1 | school)", data, "room")
@@ -73,7 +124,9 @@ def test_each_group_numbers_its_own_levels_and_a_later_table_finds_them():
         ("y ~ year:(1 | school)", "a term by itself"),
         ("y ~ log((1 | school))", "a term by itself"),
         ("y ~ (0 | school)", "needs terms to vary"),
-        ("y ~ (1 | log(year))", "write columns after the bar"),
+        ("y ~ (1 | log(2))", "write columns after the bar"),
+        ("y ~ (1 | log(year - 2001.5))", "undefined on row 1"),
+        ("y ~ (1 | floor(room / 2))", "is in `by`"),
         ("y ~ (1 | school) + (year | school)", "varies by school twice"),
         ("y ~ (1 | room)", "is in `by`"),
         ("y ~ (1 | schol)", "school"),
@@ -111,6 +164,15 @@ def test_raw_years_agree_with_statsmodels(fit):
     slopes = effects[effects.term == "year"]
     expected = [theirs.random_effects[school].year for school in slopes.school]
     assert_allclose((slopes["mean"] - expected) / slopes.sd, 0, atol=0.15)
+
+
+def test_a_computed_factor_is_fitted_and_saved(fit, tmp_path):
+    pupils = DATA.assign(pupil=2 * DATA.school.rank(method="dense") + DATA.room - 1)
+    formula = "y ~ year + (1 + year | factor(floor(pupil / 2)))"
+    bj.fit_table(formula, pupils, method=FIRST_STAGE).save(tmp_path / "fit.bjx")
+    found = bj.load(tmp_path / "fit.bjx").effects("factor(floor(pupil/2))")
+    assert found["floor(pupil / 2)"].unique().tolist() == list(range(1, 21))
+    assert_allclose(found["mean"], fit.effects()["mean"])
 
 
 def test_a_level_in_another_letter_case_is_not_a_new_level(fit):
