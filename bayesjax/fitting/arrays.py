@@ -18,7 +18,7 @@ from bayesjax.numerics.arrays import as_numbers, has_jax, is_traced, working_dty
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rolling import along_time
-from bayesjax.reduce.rows import check_rows
+from bayesjax.reduce.rows import check_rows, without_idle_rows
 from bayesjax.reduce.varying import varying_rows
 from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
@@ -91,8 +91,10 @@ def fit(
         )
         batch = prior_batch = (*batch, own[-1])
     check_memory(method, family, prior, math.prod(batch), rows.k, dtype)
-    if timing is None:
-        data = reduce_rows(rows, own, dtype) if family.reduces and not prior.is_multilevel else rows
+    if timing is None and family.reduces and not prior.is_multilevel:
+        data = reduce_rows(rows, own, dtype)
+    elif timing is None:
+        data = rows = without_idle_rows(rows)
     seed = seeds(key, batch) if not method.is_exact else None
     data, prior = lift(data, own, batch), lift(prior, prior_batch, batch)
     with (

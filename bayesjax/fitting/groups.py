@@ -114,17 +114,22 @@ def forecast(level: float, pred: Any, _: Rows) -> dict[str, Any]:
 
 
 def predict_groups(
-    post: Any, rows: Rows, codes: np.ndarray, read: Callable[[Any, Rows], dict[str, Any]]
+    post: Any,
+    rows: Rows,
+    codes: np.ndarray,
+    read: Callable[[Any, Rows], dict[str, Any]],
+    wanted: np.ndarray | bool = True,
 ) -> dict[str, np.ndarray]:
     """What `read` takes from each row's prediction, and its `status`. Any other name gives NaN.
 
-    Each is by its group's posterior; the code -1 is a group that was never seen.
+    Each is by its group's posterior; the code -1 is a group that was never seen. Rows that are not
+    `wanted` cost nothing, and are NaN.
     """
     rows = post.check_new_rows(rows.X, rows.y, "X", *(getattr(rows, n) for n in OPTIONAL))[0]
     result: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(codes), np.nan))
     result["status"], done = np.full(len(codes), Status.UNKNOWN_GROUP, np.int32), 0
     own = replace(rows, X=None, varying=None)
-    for piece, pred in predicted_pieces(post, rows, codes):
+    for piece, pred in predicted_pieces(post, rows, codes, wanted):
         columns, where = read(pred, jax.tree.map(piece.gather, own)), piece.rows[piece.real]
         for name, values in (columns | {"status": pred.row_status}).items():
             result[name][where] = values[piece.real]
@@ -132,9 +137,11 @@ def predict_groups(
     return result
 
 
-def predicted_pieces(post: Any, rows: Rows, codes: np.ndarray) -> Iterator[tuple[Piece, Any]]:
+def predicted_pieces(
+    post: Any, rows: Rows, codes: np.ndarray, wanted: np.ndarray | bool = True
+) -> Iterator[tuple[Piece, Any]]:
     for source, members in _sources(post, codes):
-        groups = Membership(members, len(source))
+        groups = Membership(np.where(wanted, members, -1), len(source))
         # One more shape is worth compiling if it saves padding many single rows.
         lengths = np.append(1, LENGTHS) if np.sum(groups.sizes == 1) > MANY_SINGLES else LENGTHS
         for piece in groups.pieces(True, lengths):

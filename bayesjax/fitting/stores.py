@@ -13,7 +13,7 @@ from bayesjax.numerics.arrays import cast
 from bayesjax.numerics.pytree import replace
 from bayesjax.reduce.batch import reduce_groups
 from bayesjax.reduce.factor import Factor
-from bayesjax.reduce.rows import Rows, check_rows
+from bayesjax.reduce.rows import Rows, check_rows, without_idle_rows
 
 
 class RowStore(Protocol):
@@ -62,6 +62,13 @@ class GroupedRows:
         for piece in self.groups.pieces():
             yield piece.groups, jax.tree.map(piece.gather, self.rows)
 
+    def members_only(self) -> "GroupedRows":
+        """Without the rows that are in no group."""
+        if (kept := self.groups.codes >= 0).all():
+            return self
+        rows = jax.tree.map(lambda a: a[kept], self.rows)
+        return GroupedRows(rows, Membership(self.groups.codes[kept], self.count))
+
     def reduced(self, dtype: Any) -> "GroupedFactors":
         return GroupedFactors(reduce_groups(self.rows, self.groups, dtype), self.rows.uses)
 
@@ -74,7 +81,7 @@ class SharedDesign:
 
     @staticmethod
     def of(X: np.ndarray, y: np.ndarray, **extras: Any) -> "SharedDesign":
-        return SharedDesign(check_rows(X, y, **extras)[0])
+        return SharedDesign(without_idle_rows(check_rows(X, y, **extras)[0]))
 
     @property
     def count(self) -> int:

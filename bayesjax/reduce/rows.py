@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches, lift
-from bayesjax.numerics.arrays import Array, Shape, as_numbers, is_traced, namespace
+from bayesjax.engine.ragged import LENGTHS, padded
+from bayesjax.numerics.arrays import Array, Shape, as_numbers, has_jax, is_traced, namespace
 from bayesjax.numerics.pytree import struct
 from bayesjax.reduce.varying import varying_rows
 from bayesjax.storage.schema import saved_as
@@ -106,6 +107,29 @@ def check_rows(
     columns = {label: lift(array, array.shape[:-1], batch) for label, array in columns.items()}
     X, varying = jax.tree.map(lambda a: lift(a, a.shape[:-2], batch), (X, varying))
     return Rows(X, columns.pop("y", None), varying=varying, **columns), batch
+
+
+def is_idle(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Marks the rows that are left out whatever else they hold: no response, or no weight."""
+    return np.isnan(y) if weights is None else np.isnan(y) | np.isnan(weights) | (weights == 0)
+
+
+def without_idle_rows(rows: Rows) -> Rows:
+    """NumPy rows less most of those that every problem leaves out, if that halves their number.
+
+    Some stay as padding, so that tables of like sizes share one compiled program.
+    """
+    n = rows.X.shape[-2]
+    if n <= LENGTHS[2] or has_jax(rows):
+        return rows
+    axis = rows.X.ndim - 2
+    idle = is_idle(rows.y, rows.weights) | np.isnan(rows.X[..., 0])
+    idle = idle.all(tuple(range(axis)))
+    length = padded(n - np.count_nonzero(idle), LENGTHS)
+    if 2 * length > n:
+        return rows
+    kept = np.argsort(idle, kind="stable")[:length]
+    return jax.tree.map(lambda a: a.take(kept, axis), rows)
 
 
 def usable(columns: list[Array], weights: Array) -> tuple[Array, Array]:

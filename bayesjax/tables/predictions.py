@@ -71,7 +71,7 @@ def predicted_rows(
             fit.keys, timing.column, rows.groups, rows.codes, rows.times.values
         )
     new = Rows(rows.X, rows.y if response else None, **rows.extras)
-    columns = predict_groups(fit.posterior, new, codes, read)
+    columns = predict_groups(fit.posterior, new, codes, read, rows.complete)
     if timing is not None:
         columns["status"][seen & (columns["status"] == Status.UNKNOWN_GROUP)] = Status.NO_DATA
     columns["status"][~rows.complete] = Status.MISSING_INPUT

@@ -18,6 +18,7 @@ from bayesjax.formula.syntax import Node
 from bayesjax.reading.columns import Columns
 from bayesjax.reading.errors import InputError, counted, naming_rows, quoted, row_name
 from bayesjax.reading.options import ReadOptions
+from bayesjax.reduce.rows import is_idle
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys, group_rows
 from bayesjax.tables.levels import level_rows, varying_rows
@@ -76,7 +77,10 @@ class TableArrays:
         return np.append(groups.find(self.groups), np.int32(-1))[self.codes]
 
     def grouped(self) -> GroupedRows:
-        return GroupedRows.of(self.X, self.y, self.codes, len(self.groups), **self.extras)
+        """A row that a fit leaves out is in no group, so it is never copied, padded or sent."""
+        idle = ~self.complete | is_idle(self.y, self.extras.get("weights"))
+        codes = np.where(idle, -1, self.codes) if idle.any() else self.codes
+        return GroupedRows.of(self.X, self.y, codes, len(self.groups), **self.extras)
 
 
 def first_rows(

@@ -1,5 +1,8 @@
 """A table read in chunks gives what it gives in memory."""
 
+import warnings
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
@@ -178,3 +181,25 @@ def test_a_function_of_the_whole_column_is_refused_in_chunks_too(table):
 def test_text_that_is_split_by_rows_comes_in_chunks(table):
     table.to_csv("one.txt", sep=" ", index=False)
     assert_same(*(quietly(bj.fit_table, FORMULA, data, by="shop") for data in ("one.txt", table)))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | g)", "cbind(y, z) ~ x"])
+def test_rows_that_are_left_out_never_reach_a_route(formula, monkeypatch):
+    monkeypatch.setattr("bayesjax.reading.source.CHUNK_CELLS", 6000)
+    row = np.arange(4000)
+    y = np.where(row % 100 == 0, row, np.nan)
+    table = pd.DataFrame({"x": row / 4000, "g": row % 3, "y": y, "z": y, "w": row % 200 == 0})
+    table.to_parquet("sparse.parquet", row_group_size=1000)
+
+    def stop(self, problems):
+        raise KeyboardInterrupt(np.where(problems.data.used(), problems.data.y, np.nan)[0])
+
+    monkeypatch.setattr(bj.Auto, "fit", stop)
+    calls = [
+        partial(bj.fit_table, formula, data, weights="w") for data in (table, "sparse.parquet")
+    ]
+    for call in (*calls, partial(bj.fit, table[["x"]], y[None], weights=table.w)):
+        with warnings.catch_warnings(action="ignore"), pytest.raises(KeyboardInterrupt) as stopped:
+            call(family="poisson")
+        (given,) = stopped.value.args
+        np.testing.assert_array_equal(given, [*row[::200], *[np.nan] * 12])

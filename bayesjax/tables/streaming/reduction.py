@@ -104,7 +104,7 @@ def reduce_table(table: Source | Parts, reader: Reader, dtype: Any) -> Reading:
 
 
 def in_a_list(rows: TableArrays) -> list[GroupedRows]:
-    return [rows.grouped()]
+    return [rows.grouped().members_only()]
 
 
 def gather_rows(a: Reading, b: Reading) -> Reading:

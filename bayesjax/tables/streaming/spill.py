@@ -51,8 +51,8 @@ class SpilledRows:
         return self.folder / f"{number}-{kind}.npy"
 
     def add(self, rows: Rows, codes: np.ndarray, count: int) -> None:
-        """`codes` are among the `count` groups seen so far, or -1."""
-        order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
+        """`codes` are among the `count` groups seen so far."""
+        order = np.argsort(codes, kind="stable")
         for kind, array in (
             ("codes", codes[order]),
             ("rows", np.column_stack(jax.tree.leaves(rows))[order]),
@@ -95,15 +95,15 @@ def spill_table(table: Local, reader: Reader) -> Reading:
 
     def keep(rows: TableArrays) -> None:
         nonlocal total
-        own, part = rows.grouped().rows, Reading.of(rows, None)
+        own, part = rows.grouped().members_only(), Reading.of(rows, None)
         if total is None:
-            empty = jax.tree.map(lambda a: a[:0].copy(), own)
+            empty = jax.tree.map(lambda a: a[:0].copy(), own.rows)
             total = replace(part, data=SpilledRows(Path(mkdtemp(dir=table.scratch)), empty))
             where = np.arange(len(part.groups))
         else:
             groups, where = total.groups.union(part.groups)
             total = replace(total, groups=groups)
-        total.data.add(own, np.append(where, -1)[rows.codes], len(total.groups))
+        total.data.add(own.rows, where[own.groups.codes], len(total.groups))
 
     def add(a: Reading, b: Reading) -> Reading:
         return a.joined(b, None, a.groups)
