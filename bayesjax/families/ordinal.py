@@ -80,7 +80,7 @@ class Ordinal(Family):
         for at, y in batches:
             y = as_count(y)
             counts = np.stack([np.count_nonzero(y == level, axis=1) for level in levels], axis=1)
-            total += np.count_nonzero(counts.any(1))
+            total += int(counts.any(1).sum())
             rows += counts.sum(0)
             problems += np.count_nonzero(counts, axis=0)
             holder = np.where(counts.any(0), at[counts.argmax(0)], holder)

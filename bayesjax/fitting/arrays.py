@@ -10,6 +10,7 @@ import numpy as np
 from bayesjax.engine.axes import broadcast_batches, lift
 from bayesjax.engine.keys import seeds
 from bayesjax.engine.progress import showing_progress
+from bayesjax.families.faults import examples_in_arrays
 from bayesjax.fitting.choices import bound, check_key, check_memory, choose
 from bayesjax.fitting.running import checkpointing, run
 from bayesjax.fitting.settling import settled_on_arrays
@@ -71,6 +72,7 @@ def fit(
     family = settled_on_arrays(family, rows, y)
     prior, prior_batch = bound(prior, rows, rows.k)
     batch = broadcast_batches({"the data": own, "the prior": prior_batch})
+    as_given = lift(rows, own, batch)
     timing = _timing(family, prior, rows.X.shape[-2], time, window, half_life)
     inputs = (rows, prior.inputs(), timing, [a for a in (window, half_life) if has_jax(a)])
     dtype = working_dtype(dtype, inputs)
@@ -103,7 +105,7 @@ def fit(
     ):
         given = lift(rows, own, batch) if timing is None else None
         post = run(method, Problems(data, prior, family, rows.uses, seed, batch, dtype, rows=given))
-    warn_flagged(post.status)
+    warn_flagged(post.status, examples=examples_in_arrays(as_given, family, dtype, post.status))
     return post
 
 

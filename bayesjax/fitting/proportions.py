@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from bayesjax.engine.axes import broadcast_batches
-from bayesjax.numerics.arrays import as_numbers, is_traced, namespace, working_dtype
+from bayesjax.families.faults import FROM_ROWS
+from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace, working_dtype
 from bayesjax.numerics.status import Status, verdict, warn_flagged, worst
 from bayesjax.priors.population import Pooled
 from bayesjax.results.proportion import BetaMarginal, BetaPosterior, screen_counts
@@ -40,10 +41,22 @@ def beta_binomial(
             raise ValueError("Pooled learns a and b, so leave them out")
     xp, dtype = namespace(given), working_dtype(dtype, given)
     successes, trials, a, b = (xp.broadcast_to(xp.asarray(v, dtype), batch) for v in given.values())
-    successes, trials, status = screen_counts(successes, trials)
+    counts = successes, trials
+    successes, trials, status = screen_counts(*counts)
     valid = (a > 0) & (b > 0) & xp.isfinite(a + b)
     status = worst(status, verdict({Status.INVALID_PRIOR: ~valid}))
     stated = BetaMarginal(*(xp.where(valid, p, 1)[..., None] for p in (a, b)))
     post = BetaPosterior.of(status, successes, trials, stated, prior and LearntBeta())
-    warn_flagged(post.status)
+    warn_flagged(post.status, examples=_examples(status, *counts))
     return post
+
+
+def _examples(status: Array, successes: Array, trials: Array) -> dict[Status, str]:
+    """The counts of the first problem with each status that they can cause."""
+    if is_traced(status, successes, trials) or not np.any(status):
+        return {}
+    return {
+        code: f"{float(np.ravel(successes)[i]):.10g} out of {float(np.ravel(trials)[i]):.10g}"
+        for code in FROM_ROWS
+        for i in np.flatnonzero(status == code)[:1]
+    }

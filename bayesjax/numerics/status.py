@@ -127,10 +127,12 @@ def warn_flagged(
     status: Array,
     describe: Callable[[int], str] | None = None,
     remedies: Mapping[Status, str] | None = None,
+    examples: Mapping[Status, str] | None = None,
 ) -> None:
     """Give one warning for the whole batch, unless it is traced or all ok.
 
-    `remedies` replace the usual ones, where the caller knows better.
+    `remedies` replace the usual ones, where the caller knows better. `examples` each point to a
+    value that caused a status.
     """
     if is_traced(status) or not np.any(codes := np.asarray(status)):
         return
@@ -147,6 +149,8 @@ def warn_flagged(
         first = ", ".join(name(int(i)) for i in where[:_NAMED]) + ", ..." * (len(where) > _NAMED)
         remedy = (remedies or {}).get(Status(code), Status(code).remedy)
         lines.append(f"  {len(where):,} {Status(code).label} ({first}): {remedy}")
+        if examples and code in examples:
+            lines.append(f"    For example, {examples[code]}.")
     warnings.warn("\n".join(lines), StatusWarning, stacklevel=_caller_depth())
 
 

@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from bayesjax.engine.axes import broadcast_batches, flat_take, lift, spread, take
 from bayesjax.engine.keys import Seed, seeds
 from bayesjax.engine.ragged import assemble
+from bayesjax.families.faults import examples_in_arrays
 from bayesjax.model.multilevel.bins import Binned, by_bin, has_one_shape, with_levels
 from bayesjax.numerics.arrays import (
     Array,
@@ -274,7 +275,9 @@ class Posterior(Batch):
             dtype = working_dtype(None, self if has_jax(self) else (rows, discount))
             rows = jax.tree.map(lambda a: jnp.asarray(a, dtype), rows)
         post = self.method.update(self, rows, batch, discount, dtype)
-        warn_flagged(post.status)
+        warn_flagged(
+            post.status, examples=examples_in_arrays(rows, self.family, dtype, post.status)
+        )
         return post
 
     def merge(self, other: Self) -> Self:

@@ -20,10 +20,12 @@ from bayesjax.reading.errors import InputError, counted, quoted, warn
 from bayesjax.reading.options import read_options
 from bayesjax.reading.source import loose
 from bayesjax.tables.averaging import ModelComparison
+from bayesjax.tables.faults import examples_in_table
 from bayesjax.tables.groups import group_rows
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import TableArrays, first_rows
 from bayesjax.tables.spec import TableSpec, table_family
+from bayesjax.tables.streaming.reduction import Reader
 
 
 def compare_models(
@@ -106,7 +108,8 @@ def compare_models(
         family = spec.settle(family, grouped, rows.terms, groups)
         model = {"prior": prior, "family": family, "key": key}
         post = fit_groups(grouped, terms=rows.terms, ids=groups.hashes, method=route, **model)
-        warn_flagged(post.status, groups.describe)
+        examples = examples_in_table(table, Reader.again(spec, options, table), post)
+        warn_flagged(post.status, groups.describe, examples=examples)
         counts = replace(rows.counts, left_out=left_out)
         fits[label] = TableFit(post, rows.terms, counts, spec, groups, rows.library)
         scores.append(loo_rows(post, grouped))

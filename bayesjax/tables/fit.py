@@ -20,6 +20,7 @@ from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reading.source import Source, loose
 from bayesjax.results.posterior import Posterior
 from bayesjax.storage.atomic import PathLike
+from bayesjax.tables.faults import examples_in_table
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.result import TableFit
 from bayesjax.tables.rows import TableArrays, first_rows
@@ -27,7 +28,7 @@ from bayesjax.tables.spec import TableSpec, table_family
 from bayesjax.tables.streaming.cluster import Cluster
 from bayesjax.tables.streaming.opening import opened
 from bayesjax.tables.streaming.parts import Local, Parts
-from bayesjax.tables.streaming.reduction import Reading, collect_table, reduce_table
+from bayesjax.tables.streaming.reduction import Reader, Reading, collect_table, reduce_table
 from bayesjax.tables.streaming.spill import spill_table
 from bayesjax.tables.streaming.spreading import fit_on_workers
 from bayesjax.tables.streaming.survey import survey
@@ -105,8 +106,8 @@ def fit_table(
         with showing_progress("Reading"):
             table, fresh = spilled.enter_context(opening)
             assert table is not None
-            spec, read = _read(spec, table, options, model, checkpoint)
-            del table
+            reader, read = _read(spec, table, options, model, checkpoint)
+        spec = reader.spec
         warn([*fresh.notes, *read.notes, *read.counts.notes])
         posterior = read.data
         if not isinstance(posterior, Posterior):
@@ -114,7 +115,8 @@ def fit_table(
             with showing_progress("Fitting"):
                 names: dict = {"terms": read.terms, "ids": read.groups.hashes}
                 posterior = fit_groups(read.data, checkpoint=checkpoint, **names, **model)
-    warn_flagged(posterior.status, read.groups.describe)
+        examples = examples_in_table(table, reader, posterior)
+    warn_flagged(posterior.status, read.groups.describe, examples=examples)
     stated = prior if method.is_exact and not prior.is_population else None
     return TableFit(
         posterior, read.terms, read.counts, spec, read.groups, read.library, fresh.digests, stated
@@ -127,17 +129,19 @@ def _read(
     options: ReadOptions,
     model: dict[str, Any],
     checkpoint: PathLike | None,
-) -> tuple[TableSpec, Reading]:
+) -> tuple[Reader, Reading]:
     """The reading's `data` is what the groups are fitted from, or from a cluster the posterior."""
     if isinstance(table, Source):
         varies = model["prior"].is_multilevel
         spec, whole = first_rows(spec, table, options, share=varies or not model["family"].reduces)
         if spec.timing is not None:
-            return _over_time(spec, spec.timing, whole, model["dtype"])
-        if whole.y.ndim == 2 or (varies and not spec.by):
+            spec, read = _over_time(spec, spec.timing, whole, model["dtype"])
+        elif whole.y.ndim == 2 or (varies and not spec.by):
             y = np.atleast_2d(whole.y)
-            return spec, Reading.of(whole, SharedDesign.of(whole.X, y, **whole.extras))
-        return spec, Reading.of(whole, whole.grouped())
+            read = Reading.of(whole, SharedDesign.of(whole.X, y, **whole.extras))
+        else:
+            read = Reading.of(whole, whole.grouped())
+        return Reader.again(spec, options, table), read
     reader, family = survey(spec, table, options), model["family"]
     if family.reduces:
         read = reduce_table(table, reader, working_dtype(model["dtype"]))
@@ -148,7 +152,7 @@ def _read(
     else:
         read = collect_table(table, reader)
     read.counts.require_some()
-    return reader.spec, read
+    return reader, read
 
 
 def _over_time(

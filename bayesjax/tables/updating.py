@@ -17,6 +17,7 @@ from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import Source
 from bayesjax.reduce.batch import merge_groups
 from bayesjax.routes.exact import stated_prior
+from bayesjax.tables.faults import examples_in_table
 from bayesjax.tables.streaming.opening import opened
 from bayesjax.tables.streaming.reduction import Reader, Reading, reduce_table
 
@@ -98,15 +99,16 @@ def updated(
             warn(fresh.notes)
             return fit
         reader, new = _reduced(table, Reader(spec, options, fit.keys.keys), fit.posterior.dtype)
-    warn([*fresh.notes, *new.notes, *new.counts.notes])
-    keys, where = fit.keys.union(new.groups)
-    if new.terms != fit.terms:
-        posterior = _with_new_terms(fit, new, where, len(keys), float(discount))
-    else:
-        nothing = jax.tree.map(lambda a: a[:0], new.data.factor)
-        factor = merge_groups(nothing, new.data.factor, where, len(keys))
-        posterior = update_groups(fit.posterior, factor, float(discount))
-    warn_flagged(posterior.status, keys.describe)
+        warn([*fresh.notes, *new.notes, *new.counts.notes])
+        keys, where = fit.keys.union(new.groups)
+        if new.terms != fit.terms:
+            posterior = _with_new_terms(fit, new, where, len(keys), float(discount))
+        else:
+            nothing = jax.tree.map(lambda a: a[:0], new.data.factor)
+            factor = merge_groups(nothing, new.data.factor, where, len(keys))
+            posterior = update_groups(fit.posterior, factor, float(discount))
+        examples = examples_in_table(table, reader, posterior)
+    warn_flagged(posterior.status, keys.describe, examples=examples)
     counts = {"rows": fit.rows + new.counts, "digests": fit.digests | fresh.digests}
     found = replace(
         fit, posterior=posterior, terms=new.terms, spec=reader.spec, keys=keys, **counts

@@ -58,18 +58,25 @@ class Reader:
     spellings: Mapping[str, pa.Array]
     notes: Sequence[str] = ()
 
+    @staticmethod
+    def again(spec: TableSpec, options: ReadOptions, first: Source) -> "Reader":
+        """For the table that `spec` was learnt from, whose look-alike names are not new ones."""
+        similar = options.on_similar(first.typed)
+        return Reader(spec, replace(options, similar=None if similar == "ask" else similar), {})
+
     def rows(self, source: Source) -> TableArrays:
         return later_rows(self.spec, self.spellings, source, self.options, response=True)
+
+    def slices(self, source: Source) -> list[Source]:
+        """A formula may have far more terms than the table has columns, so it goes in slices."""
+        width = len(self.rows(source.slice(slice(0, 0))).terms)
+        size = 2 * chunk_rows(width * len(self.spec.design.formula.responses))
+        return [source.slice(part) for part in slices(source.rows, size) or [slice(0, 0)]]
 
     def fold(
         self, source: Source, fn: Callable[[TableArrays], Any], merge: Callable[..., Any]
     ) -> Reading:
-        """A formula may have far more terms than the table has columns, so it goes in slices."""
-        width = len(self.rows(source.slice(slice(0, 0))).terms)
-        size = 2 * chunk_rows(width * len(self.spec.design.formula.responses))
-        parts = (
-            self.rows(source.slice(part)) for part in slices(source.rows, size) or [slice(0, 0)]
-        )
+        parts = map(self.rows, self.slices(source))
         return reduce(merge, (Reading.of(rows, fn(rows), source.typed) for rows in parts))
 
     def finish(self, total: Reading) -> Reading:

@@ -116,6 +116,4 @@ def survey(spec: TableSpec, table: Parts, options: ReadOptions) -> Reader:
     for factor in coded:
         tally = tallies[categories.subject(factor)].sorted()
         notes += design.learn_levels(factor, tally.values, tally.used)
-    return Reader(
-        spec, replace(options, similar="keep") if similar == "keep" else options, spellings, notes
-    )
+    return replace(Reader.again(spec, options, head), spellings=spellings, notes=notes)
