@@ -18,7 +18,7 @@ from bayesjax.reading.labels import Labels, as_text, encode, is_text
 from bayesjax.reading.numbers import matches, parse_numbers
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import EVERY_COLUMN
-from bayesjax.reading.spans import NANOSECONDS_A_DAY
+from bayesjax.reading.spans import from_intervals
 from bayesjax.reading.spellings import (
     composed,
     refuse_look_alikes,
@@ -41,15 +41,6 @@ def _once(method: Callable[["Columns", str], T]) -> Callable[["Columns", str], T
         return self._known[key]
 
     return remembering
-
-
-def _as_durations(name: str, intervals: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """From SQL's intervals, which hold months, days and nanoseconds apart."""
-    values = intervals.to_pylist()
-    if any(each.months for each in filter(None, values)):
-        raise InputError(f"Column {quoted(name)} has months, which vary in length. Give days.")
-    ticks = [each and each.days * NANOSECONDS_A_DAY + each.nanoseconds for each in values]
-    return pa.array(ticks, pa.duration("ns"))
 
 
 class Columns:
@@ -201,7 +192,7 @@ class Columns:
                 f"Column {quoted(name)} holds {kind}. Use numbers, text, dates or true and false."
             )
         if kind == pa.month_day_nano_interval():
-            return _as_durations(name, column)
+            return from_intervals(column)
         return column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column
 
     def _cells(self, name: str) -> Labels:

@@ -22,6 +22,7 @@ from bayesjax.reading.frames import (
 from bayesjax.reading.labels import is_text
 from bayesjax.reading.paths import File
 from bayesjax.reading.source import EVERY_COLUMN, Source, chunk_rows, loose
+from bayesjax.reading.spans import from_intervals
 
 # Arrow can read pandas' periods and intervals only once pandas has converted one.
 pa.array(pandas.PeriodIndex([], freq="D"))
@@ -76,9 +77,17 @@ class RowGroups:
                 column = as_categorical(table.column(name))
             else:
                 column = without_extension(table.column(name))
-            return _in_common(name, column, self.types[name], absent=name not in own)
+            column = _in_common(name, column, self.types[name], absent=name not in own)
+            return from_intervals(column) if self._is_interval(name, column.type) else column
 
         return Source(names, fetch, table.num_rows, ranked=self._ranked)
+
+    def _is_interval(self, name: str, kind: pa.DataType) -> bool:
+        """Arrow reads such a column as bytes."""
+        return pa.types.is_fixed_size_binary(kind) and any(
+            each.path == name and each.converted_type == "INTERVAL"
+            for each in self.fragment.metadata.schema
+        )
 
     @cached_property
     def _ranked(self) -> list[str]:

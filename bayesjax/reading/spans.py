@@ -1,14 +1,15 @@
-"""Lengths of time as people write them: "26 weeks", "1h 30min" or a `timedelta`."""
+"""Lengths of time as people and databases write them: "26 weeks", "1h 30min", an interval."""
 
 import re
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 NANOSECONDS_A_DAY = 86_400 * 10**9
 _AMOUNT = r"(\d+\.?\d*|\.\d+)\s*([a-zµ]+)"
 # pandas would skip any other mark, and so read "1,5 d" as 15 days.
-_SPAN = re.compile(rf"({_AMOUNT}(,\s|\s)*)*(\d+:\d\d:\d\d(\.\d+)?)?")
+_SPAN = re.compile(rf"({_AMOUNT}[,\s]*)*(\d+:\d\d:\d\d(\.\d+)?)?")
 _CALENDAR_UNITS = {"w": "W", "week": "W", "weeks": "W", "d": "D", "day": "D", "days": "D"}
 
 
@@ -39,3 +40,15 @@ def read_span(value: Any) -> Span | None:
     except (TypeError, ValueError, AttributeError):
         return None
     return Span(float(nanoseconds), not rest and units <= _CALENDAR_UNITS.keys())
+
+
+def from_intervals(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """SQL intervals from Arrow or Parquet, as durations. A month is 30 days, as in SQL."""
+    column = pa.chunked_array(column).combine_chunks()
+    is_arrow = column.type == pa.month_day_nano_interval()
+    layout, unit = ("<i4,<i4,<i8", "ns") if is_arrow else ("<u4,<u4,<u4", "ms")
+    parts = np.frombuffer(
+        column.buffers()[1] or b"", layout, len(column), column.offset * column.type.byte_width
+    )
+    days = (30 * parts["f0"].astype(np.int64) + parts["f1"]).astype("m8[D]")
+    return pa.array(days + parts["f2"].astype(f"m8[{unit}]"), mask=np.asarray(column.is_null()))

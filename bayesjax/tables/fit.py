@@ -32,7 +32,7 @@ from bayesjax.tables.streaming.reduction import Reader, Reading, collect_table, 
 from bayesjax.tables.streaming.spill import spill_table
 from bayesjax.tables.streaming.spreading import fit_on_workers
 from bayesjax.tables.streaming.survey import survey
-from bayesjax.tables.timing import Timing, ticks
+from bayesjax.tables.timing import Timing, as_keys, ticks
 
 
 def fit_table(
@@ -165,5 +165,7 @@ def _over_time(
     factors, chosen = factors_over_time(
         grouped, ticks(times.values), times.clock_shifts(codes), *spans
     )
-    keys = rows.groups.take(rows.codes[chosen]).keys | {timing.column: times.values.take(chosen)}
+    keys = rows.groups.take(rows.codes[chosen]).keys | {
+        timing.column: as_keys(times.values.take(chosen))
+    }
     return replace(spec, timing=timing), Reading.of(replace(rows, groups=GroupKeys(keys)), factors)

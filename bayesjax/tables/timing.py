@@ -43,13 +43,11 @@ class Timing:
         if pa.types.is_timestamp(times.type):
             return RowTimes(times, columns.utc_offsets(self.column))
         if pa.types.is_floating(times.type):
-            values = times.to_numpy(zero_copy_only=False)
-            if np.isinf(values).any():
+            if np.isinf(times.to_numpy(zero_copy_only=False)).any():
                 raise InputError(
                     f"Column {quoted(self.column)} is the time, and has an infinite value."
                 )
-            exact = (values == np.round(values)) & (np.spacing(np.abs(values)) <= 1)
-            times = times.cast(pa.int64()) if np.all(exact | np.isnan(values)) else times
+            times = _whole_if_exact(times)
         return RowTimes(times)
 
     def settled(self, times: "RowTimes") -> tuple["Timing", "RowTimes"]:
@@ -60,8 +58,7 @@ class Timing:
             return self, RowTimes(values)
         number, span = _number(value), read_span(value)
         if number is not None and not pa.types.is_timestamp(values.type):
-            values = _in_days(values) if pa.types.is_duration(values.type) else values
-            return replace(self, **{name: number}), RowTimes(values)  # type: ignore[arg-type]
+            return replace(self, **{name: number}), RowTimes(as_keys(values))  # type: ignore[arg-type]
         if not pa.types.is_temporal(values.type):
             raise InputError(
                 f"Column {quoted(self.column)} holds numbers, so {name} is a number in its units, "
@@ -114,8 +111,17 @@ def _kind(times: pa.Array) -> str:
     return "numbers"
 
 
-def _in_days(durations: pa.Array) -> pa.Array:
-    return pa.array(days_of(durations), from_pandas=True)
+def as_keys(times: pa.Array) -> pa.Array:
+    """Durations become days, as they do in a formula."""
+    if not pa.types.is_duration(times.type):
+        return times
+    return _whole_if_exact(pa.array(days_of(times), from_pandas=True))
+
+
+def _whole_if_exact(floats: pa.Array) -> pa.Array:
+    values = floats.to_numpy(zero_copy_only=False)
+    exact = (values == np.round(values)) & (np.spacing(np.abs(values)) <= 1)
+    return floats.cast(pa.int64()) if np.all(exact | np.isnan(values)) else floats
 
 
 def ticks(times: pa.Array) -> np.ndarray:
@@ -126,15 +132,12 @@ def ticks(times: pa.Array) -> np.ndarray:
 
 def _comparable(column: str, fitted: pa.Array, new: pa.Array) -> list[np.ndarray]:
     """Both as `ticks` of one type, in which a time that they share is equal."""
-    kinds = {_kind(fitted), _kind(new)}
+    new = as_keys(new)
     if new.null_count == len(new):
         new = pa.nulls(len(new), fitted.type)
-    elif kinds == {"durations", "numbers"}:
-        fitted, new = (_in_days(a) if _kind(a) == "durations" else a for a in (fitted, new))
-    elif len(kinds) > 1:
-        kind = _kind(fitted)
+    elif (kind := _kind(fitted)) != _kind(new):
         raise InputError(f"Column {quoted(column)} held {kind} in the fit. Write it as {kind}.")
-    if pa.types.is_temporal(fitted.type):
+    if pa.types.is_timestamp(fitted.type):
         # In the fit's unit, and rounded up, which keeps each of its times earlier or not.
         own, theirs = (int(TICKS_A_DAY[a.type.unit]) for a in (fitted, new))
         later = ticks(new) * (own // theirs) if own >= theirs else -(-ticks(new) // (theirs // own))

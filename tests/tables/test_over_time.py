@@ -1,10 +1,12 @@
 """Fits over time, against fresh fits of each window."""
 
+import duckdb
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -158,6 +160,15 @@ def test_a_span_of_seven_steps_in_any_column(time, length, span, tmp_path):
         fit = bj.load(tmp_path / "a.bjx")
         assert_allclose(fit.posterior.coef.mean, wanted.posterior.coef.mean, atol=1e-5)
         assert_allclose(fit.score(table).rows().log_score, scores, 1e-4)
+
+
+def test_sql_intervals_are_durations(tmp_path):
+    relation = duckdb.from_df(LINE.assign(t=pd.to_timedelta(36 * STEPS, "h")))
+    relation.write_parquet(path := str(tmp_path / "a.parquet"))
+    for data in (relation, path):
+        fit = bj.fit_table("y ~ x", data, time="t", window="15d")
+        assert_allclose(pa.table(fit.groups)["t"], 1.5 * STEPS)
+        assert_allclose(fit.posterior.n, np.minimum(STEPS + 1, 10))
 
 
 def test_a_day_is_25_hours_when_the_clocks_go_back():

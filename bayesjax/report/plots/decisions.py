@@ -68,8 +68,6 @@ def plot_over_time(
             raise ValueError(f"There is no series {group!r}; see `fit.groups`.")
         at, name, label = np.flatnonzero(first == start), timing.column, series.label(start)
         x = whole.table.keys.keys[name].take(at).to_numpy(zero_copy_only=False)
-        if x.dtype.kind == "m":
-            x, name = x / np.timedelta64(1, "D"), f"{name} (days)"
     elif whole.table is None and whole.shape:
         every = np.arange(len(whole.post)).reshape(whole.shape)
         if (at := every[(0,) * (every.ndim - 1) if group is None else group]).ndim != 1:
