@@ -115,21 +115,28 @@ def is_idle(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 
 def without_idle_rows(rows: Rows) -> Rows:
-    """NumPy rows less most of those that every problem leaves out, if that halves their number.
+    """NumPy rows less most of those that are left out, if that halves their number.
 
     Some stay as padding, so that tables of like sizes share one compiled program.
     """
-    n = rows.X.shape[-2]
+    n, axis = rows.X.shape[-2], rows.X.ndim - 2
     if n <= LENGTHS[2] or has_jax(rows):
         return rows
-    axis = rows.X.ndim - 2
     idle = is_idle(rows.y, rows.weights) | np.isnan(rows.X[..., 0])
-    idle = idle.all(tuple(range(axis)))
-    length = padded(n - np.count_nonzero(idle), LENGTHS)
-    if 2 * length > n:
+
+    def needed(marks: np.ndarray) -> int:
+        return padded(n - np.count_nonzero(marks, axis).min(initial=n), LENGTHS)
+
+    # Each problem takes its own rows of a shared design only if that needs no more memory.
+    if rows.varying is not None or needed(idle) * rows.k > n:
+        idle = idle.all(tuple(range(axis)), keepdims=True)
+    if 2 * needed(idle) > n:
         return rows
-    kept = np.argsort(idle, kind="stable")[:length]
-    return jax.tree.map(lambda a: a.take(kept, axis), rows)
+    kept = np.argsort(idle, kind="stable")[..., : needed(idle)]
+    return jax.tree.map(
+        lambda a: np.take_along_axis(a, kept if a.ndim == kept.ndim else kept[..., None], axis),
+        rows,
+    )
 
 
 def usable(columns: list[Array], weights: Array) -> tuple[Array, Array]:

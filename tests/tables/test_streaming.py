@@ -188,7 +188,9 @@ def test_rows_that_are_left_out_never_reach_a_route(formula, monkeypatch):
     monkeypatch.setattr("bayesjax.reading.source.CHUNK_CELLS", 6000)
     row = np.arange(4000)
     y = np.where(row % 100 == 0, row, np.nan)
-    table = pd.DataFrame({"x": row / 4000, "g": row % 3, "y": y, "z": y, "w": row % 200 == 0})
+    table = pd.DataFrame(
+        {"x": row / 4000, "g": row % 3, "y": y, "z": np.roll(y, 200), "w": row % 200 == 0}
+    )
     table.to_parquet("sparse.parquet", row_group_size=1000)
 
     def stop(self, problems):
