@@ -9,6 +9,7 @@ from bayesjax.fitting import classical, proportions  # noqa: F401  (they define 
 from bayesjax.numerics import pytree
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.origin import derived
 from bayesjax.storage.schema import CLASSES, SCHEMA
 
 # Where under `tables` a kind's class is, if `result` does not import it.
@@ -48,10 +49,10 @@ def load(
     array([0.8333, 1.5   ])
     """
     result = archive.load(path, _find_class)
-    result = result if model is None else _with_model(result, model, path)
+    result = result if model is None else derived(_with_model(result, model, path), result)
     if not functions:
         return result
     if not hasattr(result, "spec"):
         raise ValueError(f"{path} is not the fit of a table, so it takes no functions")
     own = {name: functions.get(name, held) for name, held in result.spec.functions.items()}
-    return replace(result, spec=replace(result.spec, functions=own))
+    return derived(replace(result, spec=replace(result.spec, functions=own)), result)

@@ -3,5 +3,8 @@
 
 def main() -> None:
     from bayesjax.cli.app import app
+    from bayesjax.storage.temporary import clear_abandoned, remove_on_signals
 
+    remove_on_signals()
+    clear_abandoned()
     app(prog_name="bayesjax")

@@ -136,7 +136,7 @@ def check_level(level: float) -> None:
 
 
 def _locked(path: str | Path) -> AbstractContextManager[None]:
-    from bayesjax.storage.atomic import locked
+    from bayesjax.storage.locks import locked
 
     return locked(path, lambda: say(f"Waiting for another command to finish with {path}."))
 

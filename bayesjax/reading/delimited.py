@@ -6,7 +6,6 @@ import gzip
 import io
 import lzma
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -21,6 +20,7 @@ from bayesjax.reading.grid import HEAD_ROWS, Grid
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.paths import File
 from bayesjax.reading.source import chunk_rows
+from bayesjax.storage.temporary import scratch_folder
 
 # DuckDB is the quicker for each cell, but takes a fifth of a millisecond to set up each column.
 _WIDE = 500
@@ -45,7 +45,7 @@ def read_delimited(file: File, wanted: Sequence[str], options: ReadOptions) -> I
     """Grids of a bounded size, of which the first starts with the header."""
     name = file.name
     # DuckDB reads a plain UTF-8 copy, so it never takes the name for a pattern or an address.
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         copy = Path(folder, "table.csv")
         with (
             open_text(file.path, options.encoding) as text,

@@ -4,7 +4,6 @@ import lzma
 import os
 import shutil
 import sys
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +21,7 @@ from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.paths import File, files_at, is_parquet
 from bayesjax.reading.source import Origin, Source, loose
 from bayesjax.reading.workbook import read_workbook
+from bayesjax.storage.temporary import scratch_folder
 
 _UNREADABLE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
 
@@ -69,7 +69,7 @@ def readable_files(path: str | os.PathLike[str]) -> Iterator[list[File]]:
         yield files
         return
     # A pipe can be read only once, and a large table takes several passes.
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         copy = Path(folder, "piped" + Path(path).suffix)
         with copy.open("wb") as into, sys.stdin.buffer if path == "-" else open(path, "rb") as pipe:
             shutil.copyfileobj(pipe, into)

@@ -14,6 +14,7 @@ from bayesjax.numerics.pytree import settings, struct
 from bayesjax.numerics.status import Status, is_usable
 from bayesjax.storage import archive
 from bayesjax.storage.atomic import PathLike
+from bayesjax.storage.origin import derived
 
 
 @settings
@@ -57,7 +58,7 @@ class Batch:
         return True
 
     def __getitem__(self, index: Any) -> Self:
-        return take(self, self.shape, index)
+        return derived(take(self, self.shape, index), self)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -69,9 +70,13 @@ class Batch:
         tally = "".join(f", {Status(c).label}={n}" for c, n in zip(codes, counts, strict=True))
         return f"{type(self).__name__}(shape={self.shape}{tally})"
 
-    def save(self, path: PathLike) -> None:
-        """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
-        archive.save(self, path)
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was.
+
+        If this fit came from that file, which has changed since, `FileExistsError` is raised
+        unless `force`.
+        """
+        archive.save(self, path, force)
 
     def _map(
         self, fn: Callable[..., Any], *args: Any, batch: Shape | None = None, work: int = 0

@@ -35,6 +35,7 @@ from bayesjax.results.form import View
 from bayesjax.results.leave_one_out import LeaveOneOut, by_weights, in_closed_form
 from bayesjax.results.marginals import Joint, Marginal, Single
 from bayesjax.results.prediction import Prediction, predicted
+from bayesjax.storage.origin import derived
 from bayesjax.storage.schema import saved_as
 
 
@@ -275,10 +276,9 @@ class Posterior(Batch):
             dtype = working_dtype(None, self if has_jax(self) else (rows, discount))
             rows = jax.tree.map(lambda a: jnp.asarray(a, dtype), rows)
         post = self.method.update(self, rows, batch, discount, dtype)
-        warn_flagged(
-            post.status, examples=examples_in_arrays(rows, self.family, dtype, post.status)
-        )
-        return post
+        examples = examples_in_arrays(rows, self.family, dtype, post.status)
+        warn_flagged(post.status, examples=examples)
+        return derived(post, self)
 
     def merge(self, other: Self) -> Self:
         """The exact posterior from both fits' rows, counting their common prior once."""
@@ -287,7 +287,7 @@ class Posterior(Batch):
             raise ValueError(f"merge needs another exact posterior with {self.k} coefficients")
         post = self.method.merge(self, other)
         warn_flagged(post.status)
-        return post
+        return derived(post, self, other)
 
     def retry(
         self,
@@ -304,7 +304,7 @@ class Posterior(Batch):
             self, *self.check_fitted_rows(X, y, weights, offset, trials, varying)
         )
         warn_flagged(post.status)
-        return post
+        return derived(post, self)
 
     def to_arviz(
         self, X: Any = None, y: Any = None, *, num_draws: int = 1000, key: Any = None, **given: Any

@@ -19,6 +19,7 @@ from bayesjax.numerics.special import library
 from bayesjax.numerics.status import Status, verdict, warn_flagged, worst
 from bayesjax.results.batch import Batch, Count
 from bayesjax.results.marginals import Delegating, Marginal, tail_probability
+from bayesjax.storage.origin import derived
 from bayesjax.storage.schema import saved_as
 
 
@@ -135,7 +136,7 @@ class BetaPosterior(Batch, Delegating):
         trials = sum(xp.broadcast_arrays(self.trials, trials))
         post = self.of(status, old[2] + old[3], trials, self.own_prior, self.learn)
         warn_flagged(post.status)
-        return post
+        return derived(post, self)
 
     def sample(self, key: Any, num_draws: int) -> Array:
         """Draws of the proportion, `(..., num_draws)`."""

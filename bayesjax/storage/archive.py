@@ -12,6 +12,7 @@ import numpy as np
 from bayesjax.numerics.arrays import is_traced
 from bayesjax.storage.atomic import PathLike, replacing
 from bayesjax.storage.format1 import migrated
+from bayesjax.storage.origin import record_version, unchanged, version_of
 from bayesjax.storage.records import LoadError, built, decode, encode
 from bayesjax.storage.schema import VERSION, Record
 
@@ -44,10 +45,11 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
     return array
 
 
-def save(result: Any, path: PathLike) -> None:
+def save(result: Any, path: PathLike, force: bool = False) -> None:
     if is_traced(result):
         raise ValueError("save writes a file, so call it outside jit")
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    guard = None if force else unchanged(result, path)
+    with replacing(path, guard) as draft, zipfile.ZipFile(draft, "w") as archive:
 
         def store(array: Any, where: str) -> str:
             # A path may hold a user's text, so it is made safe to unpack, and numbered.
@@ -60,6 +62,7 @@ def save(result: Any, path: PathLike) -> None:
 
         document = {"format": FORMAT, "version": VERSION, "result": encode(result, store)}
         archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document, allow_nan=False))
+    record_version(result, path, version_of(archive), loaded=False)
 
 
 def load(path: PathLike, on_kind: Callable[[str], object] = str) -> Any:
@@ -71,7 +74,8 @@ def load(path: PathLike, on_kind: Callable[[str], object] = str) -> Any:
 
     with Path(path).expanduser().open("rb") as file:
         try:
-            return _made(_read(zipfile.ZipFile(file), path), make)
+            result = _made(_read(archive := zipfile.ZipFile(file), path), make)
+            return record_version(result, path, version_of(archive), loaded=True)
         except LoadError:
             raise
         except Exception as error:  # damage can surface anywhere in ZIP, JSON, NumPy or Arrow

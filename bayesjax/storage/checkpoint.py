@@ -14,7 +14,7 @@ import jax
 
 from bayesjax.numerics.arrays import is_traced
 from bayesjax.storage.archive import LoadError, load, save, write_array
-from bayesjax.storage.atomic import DRAFT_PREFIX, PathLike, write_text
+from bayesjax.storage.atomic import DRAFT_PREFIX, PathLike, make_shared_folder, write_text
 from bayesjax.storage.records import encode
 
 MANIFEST = "checkpoint.json"
@@ -52,7 +52,7 @@ def keeping_pieces(path: PathLike, data: Any, settings: Any, code: Any) -> Itera
     if is_traced(data, settings):
         raise ValueError("a checkpoint writes files, so use it outside jit")
     folder = Path(path).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
+    make_shared_folder(folder)
     expected = {
         "data": _digest(jax.tree.flatten(data, lambda a: a is None)[0]),
         "settings": _digest(settings),

@@ -75,9 +75,13 @@ class Labelled:
         """log p(y) for each row of `groups`."""
         return self.posterior.log_evidence
 
-    def save(self, path: PathLike) -> None:
-        """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was."""
-        archive.save(self, path)
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Write one file, which `bayesjax.load` opens. A failure leaves any old file as it was.
+
+        If this fit came from that file, which has changed since, `FileExistsError` is raised
+        unless `force`.
+        """
+        archive.save(self, path, force)
 
     def require_fitted_rows(self, n: np.ndarray) -> None:
         for other in np.flatnonzero((n != self.posterior.n) & self.posterior.usable)[:1]:

@@ -22,6 +22,7 @@ from bayesjax.reduce.rows import Rows
 from bayesjax.results import export
 from bayesjax.results.marginals import Marginal, Shifted, Single, tail_probability
 from bayesjax.results.posterior import Posterior
+from bayesjax.storage.origin import derived
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
 from bayesjax.tables.labelled import Labelled
@@ -205,7 +206,7 @@ class TableFit(Labelled):
         """
         options = read_options(reading, self.update)
         with showing_progress("Updating"):
-            return updated(self, data, options, discount, scheduler, force)
+            return derived(updated(self, data, options, discount, scheduler, force), self)
 
     def to_arviz(
         self, data: Any = None, *, num_draws: int = 1000, key: Any = None, **reading: Any

@@ -10,7 +10,8 @@ import pytest
 
 import bayesjax as bj
 from bayesjax.cli import fitting, writing
-from bayesjax.storage.atomic import locked, replacing
+from bayesjax.storage.atomic import replacing
+from bayesjax.storage.locks import locked
 
 
 def test_an_update_waits_for_another_and_keeps_its_rows(table, run, monkeypatch, line_csv):
@@ -118,3 +119,12 @@ def test_a_draft_is_made_in_the_file_s_own_folder_and_is_as_private(tmp_path):
 def test_a_bad_setting_is_named(table, run, flag, text, message):
     result = run(*table("a"), flag, text)
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_python_job_does_not_save_over_a_command_s_update(table, run, line_csv):
+    run(*table("a"), "--save", "fit.bjx")
+    stale = bj.load("fit.bjx").update(line_csv("b"))
+    run("update", "fit.bjx", line_csv("c"))
+    with pytest.raises(FileExistsError):
+        stale.save("fit.bjx")
+    assert list(bj.load("fit.bjx")) == ["a", "c"]

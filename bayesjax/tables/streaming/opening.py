@@ -1,11 +1,9 @@
 """Choose how a table is gone through: whole, in chunks here, or on a cluster."""
 
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from bayesjax.reading.chunks import is_path, joined
@@ -15,6 +13,7 @@ from bayesjax.reading.files import file_parts, readable_files
 from bayesjax.reading.frames import from_frame, is_dask
 from bayesjax.reading.options import ReadOptions
 from bayesjax.reading.source import Source
+from bayesjax.storage.temporary import scratch_folder
 from bayesjax.tables.streaming.cluster import Cluster, frame_parts
 from bayesjax.tables.streaming.parts import Local, Parts
 
@@ -56,7 +55,7 @@ def opened(
         elif client is not None:
             yield Cluster(parts, wanted, client), fresh
         else:
-            local = Local(parts, wanted, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            local = Local(parts, wanted, stack.enter_context(scratch_folder()))
             first = list(islice(local.chunks(), 2))
             table = first[0] if len(first) == 1 else local
             del first
