@@ -346,7 +346,8 @@ class Route(Plugin, make=settings):
         status, form = worst(again.status, self.recalled(earlier, again)), again.form
         # A fit that an earlier release saved has fewer diagnostics, and predicts in its own way.
         form = replace(form, matched=post.form.matched) if isinstance(form, Samples) else form
-        checks = Values({name: again.diagnostics[name] for name in post.diagnostics})
+        known = earlier.diagnostics | again.diagnostics
+        checks = Values({name: known[name] for name in post.diagnostics})
         again = replace(earlier, status=status, form=form, checks=checks)
         mended = put(replace(post, learnt=None), post.shape, where, again)
         return replace(mended, learnt=post.learnt)
