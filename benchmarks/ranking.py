@@ -1,6 +1,7 @@
 """`rank`: its false sign rate, beside R's ashr, and on real counts beside PyDESeq2."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -65,16 +66,17 @@ def ashr(options: Options) -> list[Row]:
     for samples, real in ((6, 0.5), (22, 0.1)):
         fit = bj.fit_table(". ~ x", _simulated(samples, real, options.count(5000), 1)[0])
         every = np.arange(len(fit))
-        each = shrinkage.inflated(shrinkage.Estimates.of(fit.marginal("x")).moderated(every), every)
+        own = fit.likelihoods("x", fit.marginal("x"))
+        each = shrinkage.inflated(own.each.moderated(every, own.noise), every)
+        each = replace(each, df=np.full(len(fit), np.median(each.df)))  # ashr takes only one
         widths = pd.DataFrame({"width": shrinkage.half_widths(each, every)})
         theirs = in_r(ASHR, rows=pd.DataFrame(vars(each)), widths=widths).to_numpy(copy=True)
-        theirs[:, 2] = np.maximum(theirs[:, 2], shrinkage.simes(each))
-        ours = fit.rank("x").set_index("response").loc[fit.groups.response]
-        gaps = np.abs(ours[["shrunk_mean", "shrunk_sd", "lfsr"]].to_numpy() - theirs[:, :3]).max(0)
-        usual = np.sort(theirs[:, 3]).cumsum() / (every + 1)
+        ours = shrinkage.shrunk(each, every).T
+        gaps = np.abs(ours - theirs[:, :3]).max(0)
+        s_values, usual = (np.sort(a).cumsum() / (every + 1) for a in (ours[:, 2], theirs[:, 3]))
         row = dict(zip(("mean_gap", "sd_gap", "lfsr_gap"), gaps.tolist(), strict=True))
         row |= {
-            "listed": int(np.sum(ours.s_value <= RATE)),
+            "listed": int(np.sum(s_values <= RATE)),
             "by_its_own": int(np.sum(usual <= RATE)),
         }
         rows.append({"name": f"{samples} samples"} | row | {"passed": bool(gaps.max() < 0.01)})

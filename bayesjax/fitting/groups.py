@@ -22,6 +22,7 @@ from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, worst
 from bayesjax.reduce.factor import Factor
 from bayesjax.reduce.rows import OPTIONAL, Rows
+from bayesjax.results.likelihoods import keeping_likelihoods
 from bayesjax.results.posterior import Posterior
 from bayesjax.routes.base import Problems
 from bayesjax.routes.exact import Exact, stated_prior
@@ -66,7 +67,8 @@ def fit_groups(
         assert isinstance(data, GroupedRows | GroupedFactors)
         factor = data.reduced(dtype).factor
         with checkpointing(checkpoint, factor, settings):
-            return run(method, Problems(factor, prior, family, uses, seed, batch, dtype, names))
+            post = run(method, Problems(factor, prior, family, uses, seed, batch, dtype, names))
+        return keeping_likelihoods(post, [(np.arange(count), factor)]) if names else post
     assert not isinstance(data, GroupedFactors)
 
     def problems(at: np.ndarray, rows: Rows) -> tuple[np.ndarray, Problems]:
@@ -77,7 +79,8 @@ def fit_groups(
 
     with checkpointing(checkpoint, data.identity, settings):
         pieces = by_levels(data) if prior.is_multilevel else data.dense()
-        return run_pieces(method, starmap(problems, pieces), count)
+        post = run_pieces(method, starmap(problems, pieces), count)
+    return keeping_likelihoods(post, data.dense()) if names else post  # only terms are ranked
 
 
 def update_groups(post: Posterior, new: Factor, discount: float) -> Posterior:

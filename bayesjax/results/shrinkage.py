@@ -15,6 +15,7 @@ from bayesjax.numerics.deferred import optimize
 from bayesjax.results.marginals import Marginal
 
 MAX_DF = 1e4
+OUTLIER_DF = 1.0  # of the noise variances that stand apart, whose sd then has a Cauchy's tail
 SD_LEVEL, END_LEVEL = special.ndtr(1), 0.975
 NULL_COUNT = 9  # problems' worth of weight that the point mass starts with, as in ashr
 # The narrowest uniform reaches this many times the scale of the batch's most precise tenth. Any
@@ -47,10 +48,7 @@ class Estimates:
             central = (above - below) / (2 * special.stdtrit(df, SD_LEVEL))
             tail = special.ndtr(-np.abs(np.ravel(marginal.score(0.0)).astype(float)))
             matched = -np.abs(loc) / special.stdtrit(df, tail)
-        # A tail that is too near the middle, or too small to hold, says nothing of the scale.
-        return Estimates(
-            loc, np.where((tail < 1 - SD_LEVEL) & (tail > 1e-100), matched, central), df
-        )
+        return Estimates(loc, np.where(_shows_tail(tail), matched, central), df)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Estimates":
         return Estimates(self.loc[index], self.scale[index], self.df[index])
@@ -59,24 +57,71 @@ class Estimates:
     def known(self) -> np.ndarray:
         return np.isfinite(self.loc + self.scale + self.df) & (self.scale > 0)
 
-    def moderated(self, teach: np.ndarray) -> "Estimates":
-        """With the squared scales from one scaled inverse chi-squared (Lu and Stephens 2019).
+    def moderated(self, teach: np.ndarray, noise: np.ndarray) -> "Estimates":
+        """With each scale's factor `noise` drawn towards the batch's, as in limma (Smyth 2004).
 
         Otherwise those that are small by chance pass for precise, and with few rows most of a list
-        can be false.
+        can be false. The rest of a scale comes from the design, and stays as it is.
         """
-        df, logs = self.df[teach], 2 * np.log(self.scale[teach])
+        logs = 2 * np.log(noise)
+        prior = NoisePrior.learnt(logs[teach], self.df[teach])
+        weights = special.softmax(prior.log_densities(logs, self.df), axis=0)
+        dfs = self.df + prior.dfs
+        ratios = (prior.dfs * np.exp(prior.log_variance - logs) + self.df) / dfs
+        # The likelihood is a mixture of two t's. One t takes their mean squared scale, and the df
+        # that gives it their chance of the other sign.
+        scale, t = np.sqrt(np.sum(weights * ratios, 0)), -np.abs(self.loc) / self.scale
+        tail = np.sum(weights * special.stdtr(dfs, t / np.sqrt(ratios)), 0)
+        df, shows = 1 / np.sum(weights / dfs, 0), _shows_tail(tail)
+        matched = special.stdtridf(tail[shows], (t / scale)[shows])
+        df[shows] = np.clip(np.fmin(matched, df[shows]), dfs.min(0)[shows], None)
+        return Estimates(self.loc, scale * self.scale, df)
+
+
+def _shows_tail(tail: np.ndarray) -> np.ndarray:
+    """A probability that is too near the middle, or too small to hold, says nothing of a t."""
+    return (tail < 1 - SD_LEVEL) & (tail > 1e-100)
+
+
+@dataclass(frozen=True)
+class NoisePrior:
+    """Noise variances from a scaled inverse chi-squared, but for a share with a very heavy tail.
+
+    Without those outliers, a few small and noisy groups among many quiet ones would be taken for
+    as quiet (Phipson et al. 2016).
+    """
+
+    log_df: float
+    log_variance: float
+    outlier_odds: float  # as a log
+
+    @property
+    def dfs(self) -> np.ndarray:
+        return np.array([[np.exp(self.log_df)], [OUTLIER_DF]])
+
+    @property
+    def log_shares(self) -> np.ndarray:
+        return special.log_expit(np.array([[-1], [1]]) * self.outlier_odds)
+
+    def log_densities(self, logs: np.ndarray, df: np.ndarray) -> np.ndarray:
+        """`(2, problems)`: of each log variance, estimated with `df`, times the part's share."""
+        ratio = np.log(df / self.dfs) + logs - self.log_variance
+        kernel = df * ratio - (df + self.dfs) * np.logaddexp(0, ratio)
+        return self.log_shares + kernel / 2 - special.betaln(df / 2, self.dfs / 2)
+
+    @staticmethod
+    def learnt(logs: np.ndarray, df: np.ndarray) -> "NoisePrior":
+        """The posterior's mode, where each part starts with one problem."""
 
         def loss(u: np.ndarray) -> float:
-            own, ratio = np.exp(u[0]), np.log(df) + logs - u[0] - u[1]
-            each = df * ratio - (df + own) * np.logaddexp(0, ratio)
-            total = np.sum(each / 2 - special.betaln(df / 2, own / 2))
+            prior = NoisePrior(*u)
+            total = np.logaddexp(*prior.log_densities(logs, df)).sum() + prior.log_shares.sum()
             return ((u[0] - LOG_DF_PRIOR[0]) ** 2 / (2 * LOG_DF_PRIOR[1] ** 2) - total) / len(df)
 
-        start, bounds = [1.0, np.median(logs)], [(-5, np.log(MAX_DF)), (None, None)]
-        own, square = np.exp(optimize.minimize(loss, start, bounds=bounds).x)
-        scale = np.sqrt((own * square + self.df * self.scale**2) / (own + self.df))
-        return replace(self, scale=scale, df=self.df + own)
+        start = [LOG_DF_PRIOR[0], np.median(logs), -np.log(len(df)) / 2]
+        bounds = [(-5, np.log(MAX_DF)), (None, None), (None, 0)]
+        options = {"ftol": 1e-13, "gtol": 1e-8}
+        return NoisePrior(*optimize.minimize(loss, start, bounds=bounds, options=options).x)
 
 
 def _integrals(x: np.ndarray, each: Estimates) -> tuple[np.ndarray, ...]:
@@ -158,31 +203,28 @@ def shrunk(each: Estimates, teach: np.ndarray) -> np.ndarray:
 
 
 def ranked(
-    marginal: Marginal, sound: np.ndarray, shrink: bool, moderate: bool, shared: bool
+    marginal: Marginal, each: Estimates, sound: np.ndarray, noise: np.ndarray | None, shared: bool
 ) -> dict:
     """The columns of a ranking, for a flat batch, with each problem's place in it as `order`.
 
-    Only `sound` problems teach. Unless it is to `shrink`, the marginals are final as they are.
-    `shared` says that the problems have the same rows.
+    `marginal` is the posterior as it was fitted, and `each` the likelihood. Only `sound` problems
+    teach. Any `noise` is moderated. `shared` says that the problems have the same rows.
     """
     mean, sd = (np.ravel(a).astype(float) for a in (marginal.mean, marginal.sd))
     surety = np.abs(np.ravel(marginal.score(0.0)).astype(float))
-    found = np.stack([mean, sd, special.ndtr(-surety)])
-    least = 0.0
-    if shrink:
-        each = Estimates.of(marginal)
-        found[:], each, teach = np.nan, each[(known := each.known)], np.flatnonzero(sound[known])
-        if len(teach) < 2:
-            raise ValueError(
-                "A ranking learns from the groups that are ok, and fewer than two have an estimate."
-            )
-        if len(teach) > TEACHERS:
-            teach = np.random.default_rng(0).choice(teach, TEACHERS, replace=False)
-        each = each.moderated(teach) if moderate else each
-        each = inflated(each, teach) if shared else each
-        found[:, known] = shrunk(each, teach)
-        # A correlated cluster that lines up by chance looks like many real effects.
-        least = simes(each[teach]) if shared else 0
+    known = each.known if noise is None else each.known & np.isfinite(noise) & (noise > 0)
+    found, each, teach = np.full((3, len(mean)), np.nan), each[known], np.flatnonzero(sound[known])
+    if len(teach) < 2:
+        raise ValueError(
+            "A ranking learns from the groups that are ok, and fewer than two have an estimate."
+        )
+    if len(teach) > TEACHERS:
+        teach = np.random.default_rng(0).choice(teach, TEACHERS, replace=False)
+    each = each if noise is None else each.moderated(teach, noise[known])
+    each = inflated(each, teach) if shared else each
+    found[:, known] = shrunk(each, teach)
+    # A correlated cluster that lines up by chance looks like many real effects.
+    least = simes(each[teach]) if shared else 0
     order = np.lexsort((-np.abs(mean / np.where(sd > 0, sd, np.inf)), -surety, found[2]))
     found[2] = np.maximum(found[2], least)
     columns = dict(

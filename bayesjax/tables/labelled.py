@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from bayesjax.numerics.status import Status
 from bayesjax.reading.errors import InputError, counted
 from bayesjax.reading.frames import to_frame
-from bayesjax.results.knots import is_logged
+from bayesjax.results.likelihoods import Likelihoods
 from bayesjax.results.marginals import Marginal
 from bayesjax.results.shrinkage import ranked
 from bayesjax.storage import archive
@@ -51,16 +50,15 @@ class Labelled:
         return to_frame(self.rank_table(term), self.library)
 
     def rank_table(self, term: Any) -> pa.Table:
-        marginal, post = self.marginal(term), self.posterior
-        sound, prior = np.isin(post.status, (Status.OK, Status.NOT_IDENTIFIED)), post.prior
-        pools_coef = post.population is not None and post.population.means is not None
-        pools_noise = post.population is not None or (prior is not None and prior.pools_noise)
-        has_noise = post.family is not None and any(map(is_logged, post.layout))
-        columns = ranked(
-            marginal, sound, not pools_coef, has_noise and not pools_noise, self.shares_rows
-        )
+        marginal = self.marginal(term)
+        own = self.likelihoods(term, marginal)
+        columns = ranked(marginal, own.each, own.sound, own.noise, self.shares_rows)
         order = columns.pop("order")
-        return keyed(self.keys.take(order), columns | {"status": post.status[order]})
+        return keyed(self.keys.take(order), columns | {"status": self.posterior.status[order]})
+
+    def likelihoods(self, term: Any, marginal: Marginal) -> Likelihoods:
+        """What each group's own rows say of the term whose posterior is `marginal`."""
+        return Likelihoods.of(self.posterior, marginal)
 
     @property
     def shares_rows(self) -> bool:

@@ -20,6 +20,7 @@ from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reading.source import loose
 from bayesjax.reduce.rows import Rows
 from bayesjax.results import export
+from bayesjax.results.likelihoods import Likelihoods, was_pooled
 from bayesjax.results.marginals import Marginal, Shifted, Single, tail_probability
 from bayesjax.results.posterior import Posterior
 from bayesjax.storage.origin import derived
@@ -111,6 +112,13 @@ class TableFit(Labelled):
         if isinstance(term, str) and term in self.terms:
             return Single(self.posterior.coef, self.terms.index(term))
         return self._sums([term])
+
+    def likelihoods(self, term: Contrast, marginal: Marginal) -> Likelihoods:
+        if not was_pooled(self.posterior):
+            return super().likelihoods(term, marginal)
+        is_term = isinstance(term, str) and term in self.terms
+        weights = contrast_weights({term: 1} if is_term else term, self.terms)  # type: ignore[dict-item]
+        return Likelihoods.without_population(self.posterior, weights[:-1], weights[-1])
 
     @property
     def shares_rows(self) -> bool:

@@ -79,13 +79,98 @@ def test_a_contrast_with_a_constant_and_a_group_with_no_estimate():
     assert "in the list" in bj.plot_rank(fit, "x + 1").get_legend().get_texts()[1].get_text()
 
 
+def groups(seed, sizes, effects=0.0, spreads=1.0):
+    """With each row's predictor and its effect on the row."""
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+    x = rng.normal(size=len(g)) * np.broadcast_to(spreads, len(sizes))[g]
+    rows = {"g": g, "x": x, "eta": np.broadcast_to(effects, len(sizes))[g] * x}
+    return pd.DataFrame(rows), rng
+
+
+def false_signs(ranked, effects):
+    listed = ranked[ranked.s_value <= 0.05]
+    return np.sum(np.sign(effects[listed.g]) != np.sign(listed.shrunk_mean)), len(listed)
+
+
+FEW = np.arange(500) < 15
+
+
+@pytest.mark.parametrize(
+    ("rows", "noise", "spread"), [(40, 1, 1), (40, 4, 1), (5, 1, 0.05)], ids=["rows", "noise", "x"]
+)
+def test_a_few_unlike_groups_of_pure_noise_seldom_make_a_list(rows, noise, spread):
+    lists = 0
+    for seed in range(12):
+        table, rng = groups(seed, np.where(FEW, 5, rows), spreads=np.where(FEW, spread, 1))
+        table["y"] = rng.normal(size=len(table)) * np.where(FEW, noise, 1)[table.g]
+        lists += bj.fit_table("y ~ x", table, by="g").rank("x").s_value.min() <= 0.05
+    assert lists <= stats.binom(12, 0.05).ppf(0.99)
+
+
+def test_moderation_has_the_tail_of_the_posterior_under_its_prior():
+    rng, every = np.random.default_rng(0), np.arange(3000)
+    df, unit = rng.choice([3.0, 30], 3000), rng.lognormal(0, 2, 3000)
+    noise = 2 * np.sqrt(rng.f(df, 8))
+    prior = shrinkage.NoisePrior.learnt(2 * np.log(noise), df)
+    assert_allclose([prior.dfs[0, 0], np.exp(prior.log_variance)], [8, 4], rtol=0.15)
+    each = shrinkage.Estimates(4 * unit * noise, unit * noise, df).moderated(every, noise)
+    variance, parts = np.geomspace(1e-3, 1e6, 20_000), np.exp(prior.log_shares)
+    laws = stats.invgamma(prior.dfs / 2, scale=prior.dfs * np.exp(prior.log_variance) / 2)
+    for i in range(8):
+        mass = np.sum(parts * laws.pdf(variance), 0) * stats.chi2(df[i]).pdf(
+            df[i] * noise[i] ** 2 / variance
+        )
+        wanted = mass @ stats.norm.sf(4 * noise[i] / variance**0.5) / mass.sum()
+        assert_allclose(stats.t(each.df[i]).sf(each.loc[i] / each.scale[i]), wanted, rtol=0.05)
+
+
+EFFECTS = np.where(np.arange(300) < 90, np.linspace(0.3, 3, 300), 0)
+
+
+def population(**noise):
+    """What pooling those effects comes to, without the time that learning it takes."""
+    noise = {"dfs": None, "scales": None} | {name: np.array([a]) for name, a in noise.items()}
+    return bj.Population(np.array([[0, EFFECTS.mean()]]), np.diag([0.1, 0.35])[None], **noise)
+
+
+def test_an_exact_pooled_fit_ranks_as_separate_ones_do(tmp_path):
+    table, rng = groups(0, np.full(300, 20), EFFECTS)
+    table["y"] = rng.normal(table.eta)
+    fit = bj.fit_table("y ~ x", table, by="g", prior=population(dfs=30.0, scales=1.0))
+    fit.save(tmp_path / "fit.bjx")
+    found, wanted = (
+        each.rank("2 * x - 0.1").sort_values("g")
+        for each in (bj.load(tmp_path / "fit.bjx"), bj.fit_table("y ~ x", table, by="g"))
+    )
+    columns = ["shrunk_mean", "shrunk_sd", "lfsr"]
+    assert_allclose(found[columns], wanted[columns], atol=1e-4)
+    assert_allclose(found["mean"], 2 * fit.posterior.coef.mean[:, 1] - 0.1)
+
+
+def test_pooled_counts_rank_by_their_own_likelihoods(tmp_path):
+    import statsmodels.api as sm
+
+    table, rng = groups(0, np.full(300, 20), EFFECTS)
+    table["y"], model = rng.poisson(np.exp(table.eta)), {"family": "poisson", "by": "g"}
+    fit = quietly(bj.fit_table, "y ~ x", table, prior=population(), method=bj.Laplace(), **model)
+    fit.save(tmp_path / "fit.bjx")
+    false, listed = false_signs(bj.load(tmp_path / "fit.bjx").rank("x"), EFFECTS)
+    assert false <= stats.binom(listed, 0.05).ppf(0.99) and listed >= 45
+    for g in (0, 60, 89, 200):
+        rows = table[table.g == g]
+        own = sm.GLM(rows.y, sm.add_constant(rows.x), sm.families.Poisson()).fit()
+        deviance = fit.posterior.diagnostics.likelihood_deviance[g, 1]
+        assert_allclose(deviance, own.null_deviance - own.deviance, rtol=0.01, atol=0.01)
+
+
 @pytest.mark.slow
-def test_a_pooled_fit_is_not_shrunk_again():
-    fit = bj.fit_table(". ~ x", genes(22, 0.5, 200)[0], prior=bj.Pooled())
-    ranked, summary = fit.rank("x").set_index("response"), fit.summary().query("term == 'x'")
-    ranked = ranked.loc[summary.response]
-    assert_allclose(ranked.shrunk_mean, summary["mean"])
-    assert_allclose(ranked.lfsr, np.minimum(summary.p_positive, 1 - summary.p_positive), atol=1e-9)
+def test_a_learnt_population_keeps_the_list_s_rate():
+    table, rng = groups(0, np.full(300, 20), EFFECTS)
+    fit = quietly(
+        bj.fit_table, "y ~ x", table.assign(y=rng.normal(table.eta)), "g", prior=bj.Pooled()
+    )
+    false, listed = false_signs(fit.rank("x"), EFFECTS)
+    assert false <= stats.binom(listed, 0.05).ppf(0.99) and listed >= 45
 
 
 @pytest.mark.slow
