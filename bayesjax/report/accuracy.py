@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesjax.numerics.blocks import split
-from bayesjax.report.joint import JointDistances, Stein
+from bayesjax.report.joint import JointDistances, Stein, joint_errors
 from bayesjax.results.empirical import ParticleMarginal, SampleMarginal
 
 # The Wasserstein distance is the mean gap between quantiles, by the midpoint rule on these.
@@ -24,10 +24,12 @@ class Scores:
     """Each measure is `(runs, parameters)`, or if joint `(runs, 1)`. A run is of one problem."""
 
     measures: dict[str, np.ndarray]
+    whitened: np.ndarray  # (runs, 2): the errors of the means and the sds, over every direction
 
     @staticmethod
     def joined(each: Sequence["Scores"]) -> "Scores":
-        return Scores({n: np.concatenate([s.measures[n] for s in each]) for n in each[0].measures})
+        measures = {n: np.concatenate([s.measures[n] for s in each]) for n in each[0].measures}
+        return Scores(measures, np.concatenate([s.whitened for s in each]))
 
     def by_run(self) -> dict[str, np.ndarray]:
         """Each measure at the parameter where it is worst."""
@@ -40,6 +42,11 @@ class Scores:
         return {name: float(_worst(name, v, axis=0)) for name, v in self.by_run().items()}
 
     def within(self, mean_error: float, sd_error: float) -> np.ndarray:
+        """Which runs are within both tolerances, in every parameter and every direction."""
+        jointly = (self.whitened <= [mean_error, sd_error]).all(1)
+        return self.marginally_within(mean_error, sd_error) & jointly
+
+    def marginally_within(self, mean_error: float, sd_error: float) -> np.ndarray:
         """Which runs have every parameter within both tolerances."""
         means, sds = self.measures["mean_error"], self.measures["sd_ratio"]
         return ((means <= mean_error) & (np.abs(sds - 1) <= sd_error)).all(1)
@@ -126,11 +133,12 @@ class Reference:
             return self.post.joined(type(at)({name: blocks[name].cdf(at[name]) for name in at}))
 
         mass = below(own.quantiles[-3]) - below(own.quantiles[-4])
-        joint = {name: a[:, None] for name, a in self.joint.of(draws).items()}
-        return Scores(_marginal(own, self.profile, mass) | joint)
+        joint = {name: a[:, None] for name, a in self.joint.of(draws[:, : self.count]).items()}
+        whitened = np.array(list(map(joint_errors, draws, self.perfect)))
+        return Scores(_marginal(own, self.profile, mass) | joint, whitened)
 
     def score(self, post: Any) -> Scores:
-        return self._scores(Profile.of(post), draws_of(post, self.count, self.key + 1))
+        return self._scores(Profile.of(post), draws_of(post, PERFECT_DRAWS, self.key + 1))
 
     def noise(self) -> Scores:
         """The scores that finite draws alone would cause."""

@@ -23,7 +23,7 @@ _MEANINGS = {
     "energy": "The energy distance between the joint draws. Best is 0.",
     "ksd": "The kernel Stein discrepancy of the draws from the log density. Best is 0.",
     "flagged": "How many the route's own checks did not pass, for an average seed, rounded up.",
-    "good": "The share of the runs that were both ok and accurate.",
+    "good": "The share of the runs that were both ok and accurate, jointly too.",
 }
 
 

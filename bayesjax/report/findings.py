@@ -230,7 +230,7 @@ class Findings:
         return to_frame(pa.concat_tables(tables), self.subject.library)
 
     def accurate(self, mean_error: float = MEAN_ERROR, sd_error: float = SD_ERROR) -> dict:
-        """For each route, the share of runs with every mean and sd within the tolerances."""
+        """For each route, the share of runs within the tolerances, marginally and jointly."""
         scores = ((name, trial.scores) for name, trial in self.trials.items())
         return {name: float(each.within(mean_error, sd_error).mean()) for name, each in scores}
 
@@ -260,7 +260,7 @@ class Findings:
             runs = f"the runs, over {runs} and {counted(len(self.reference), self.subject.noun)}"
         standard = (
             f"ok, with every mean within {MEAN_ERROR} sd and every sd within {SD_ERROR:.0%} of "
-            f"{self.reference_name}, in at least {SHARE:.0%} of {runs}"
+            f"{self.reference_name}, jointly too, in at least {SHARE:.0%} of {runs}"
         )
         seconds = min((self.trials[name].seconds for name in tied), default=math.inf)
         if not tied:
@@ -277,6 +277,9 @@ class Findings:
             own, error = trial.good(MEAN_ERROR, SD_ERROR)
             if own - DOUBT * error < SHARE <= own + DOUBT * error and trial.seconds < seconds:
                 text += f" At {own:.0%}, {name} is too near that to call; more seeds would tell."
+            marginally = trial.scores.marginally_within(MEAN_ERROR, SD_ERROR).mean()
+            if trial.scores.within(MEAN_ERROR, SD_ERROR).mean() < SHARE <= marginally:
+                text += f" {name} has each parameter right, but not their joint distribution."
         return text
 
     def errors(self) -> np.ndarray:

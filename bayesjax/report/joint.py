@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
+from bayesjax.numerics.directions import whitened_errors
+
 # From a route's draws and the reference's, both `(problems, draws, parameters)`.
 Stein = Callable[[np.ndarray, np.ndarray], np.ndarray]
 # A direction with less of the variance than this is fixed by the others, as in a simplex.
@@ -19,6 +21,15 @@ def whitening(draws: np.ndarray) -> np.ndarray:
     variances, axes = np.linalg.eigh(standard.T @ standard / len(draws))
     kept = variances > LEAST_VARIANCE
     return axes[:, kept] / np.sqrt(variances[kept]) / sd[:, None]
+
+
+def joint_errors(draws: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """`whitened_errors` for one problem; 0 if it has no draws, or only one direction."""
+    # Draws among weighted points repeat, and are then worth no more than those points.
+    own, reference = (a[: len(np.unique(a, axis=0))] for a in (draws, reference))
+    if not np.isfinite(own).all() or (to := whitening(reference)).shape[1] < 2:
+        return np.zeros(2)
+    return whitened_errors(*((a - reference.mean(0)) @ to for a in (own, reference)))
 
 
 def _within(x: np.ndarray) -> float:

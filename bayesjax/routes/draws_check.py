@@ -34,7 +34,7 @@ def judged(
     close &= (jnp.abs(ends) < MAX_END_ERROR).all(0) & (ends.mean(0) < MAX_WIDTH_ERROR)
     failed = {
         Status.SEVERAL_MODES: walk.misweighs_a_mode(start, z),
-        Status.POOR_APPROXIMATION: ~close.all(),
+        Status.POOR_APPROXIMATION: ~(close.all() & walk.agrees_jointly(z, walked, leniency)),
     }
     status = worst(start.status, verdict(failed))
     checks = more | {"mean_error": error, "sd_ratio": ratio}

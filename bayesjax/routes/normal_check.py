@@ -87,6 +87,14 @@ def _log_normal(z: Array) -> Array:
     return -(jnp.sum(z**2, axis=1) + z.shape[1] * math.log(2 * math.pi)) / 2
 
 
+def _corrected(frame: Affine, z: Array, change: Array) -> tuple[Array, Array]:
+    """The means and sds of `frame(z)`, where `change` is as in `Reference`."""
+    shifts = z @ frame.basis
+    mean = change @ shifts
+    variance = jnp.sum(frame.basis**2, axis=0) + change @ shifts**2 - mean**2
+    return frame.base + mean, jnp.sqrt(variance)
+
+
 def reference(target: Target, proposal: Affine, seed: Seed) -> tuple[Reference, Array]:
     """Corrected moments from draws around `proposal(z)`, and its Normal draws' log ratios."""
     size, dtype, half = target.size, proposal.base.dtype, DRAWS // 2
@@ -109,13 +117,12 @@ def reference(target: Target, proposal: Affine, seed: Seed) -> tuple[Reference, 
 
     # The Normal's own moments are known, so only the difference from them is estimated.
     frame = target.frame.after(proposal)
-    shifts, change = z @ frame.basis, weights - jax.nn.softmax(log_normal - log_mixture)
-    mean = change @ shifts
-    variance = jnp.sum(frame.basis**2, axis=0) + change @ shifts**2 - mean**2
+    change = weights - jax.nn.softmax(log_normal - log_mixture)
+    mean, sd = _corrected(frame, z, change)
     evidence = jax.nn.logsumexp(log_target - log_mixture) - math.log(half) + target.log_constant
     evidence += jnp.log(jnp.abs(jnp.diagonal(proposal.basis))).sum()
     effective = 1 / jnp.sum(weights**2)
-    found = Reference(frame.base + mean, jnp.sqrt(variance), effective, evidence, frame, z, change)
+    found = Reference(mean, sd, effective, evidence, frame, z, change)
     return found, (log_target - log_normal)[:half]
 
 
@@ -129,6 +136,21 @@ def poor_ends(truth: Reference, mean: Array, sd: Array, target: Target) -> Array
     close = (jnp.abs(errors) < MAX_END_ERROR).all(0) & (errors.mean(0) < MAX_WIDTH_ERROR)
     most = far.sum(0) + 2 * jnp.sqrt(variance.sum(0))
     return ~jnp.all(close & (most < MAX_FAR_MASS * target.leniency()))
+
+
+def poor_jointly(truth: Reference, proposal: Affine, fitted: Affine, leniency: Array) -> Array:
+    """Whether a Normal is off along the whitened axes, or along those of the check's draws.
+
+    A wrong correlation shows there, where every marginal may be right.
+    """
+    mean, sd = _corrected(proposal, truth.z, truth.change)
+    ratios = jnp.linalg.norm(fitted.basis, axis=0) / sd
+    if proposal is fitted:
+        own = Affine.identity(truth.z.shape[1], sd.dtype)
+        ratios = jnp.append(ratios, 1 / _corrected(own, truth.z, truth.change)[1])
+    mean_error = jnp.sqrt(jnp.mean(((fitted.base - mean) / sd) ** 2))
+    worst = jnp.maximum(mean_error / MAX_MEAN_ERROR, jnp.abs(ratios - 1).max() / MAX_SD_ERROR)
+    return ~(worst < leniency.max())
 
 
 def check_normal(
@@ -151,6 +173,7 @@ def check_normal(
     share = 1 / jnp.sum(jax.nn.softmax(log_ratios) ** 2) / len(log_ratios)
     heavy = ~(found.pareto_k <= MAX_PARETO_K) & ~(share >= PARETO_K_EFFICIENCY)
     poor = is_poor(found, target.leniency()) | poor_ends(truth, mean, sd, target) | heavy
+    poor |= poor_jointly(truth, around or fitted, fitted, target.leniency())
     failed = {
         Status.SEVERAL_MODES: start.several_modes,
         Status.POOR_APPROXIMATION: poor | ~start.at_mode,

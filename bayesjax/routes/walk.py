@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from bayesjax.engine.keys import Seed, to_normal
 from bayesjax.model.target import Affine, Start, Target
 from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.directions import whitened_errors
 from bayesjax.numerics.linalg import cholesky, invert_upper
 from bayesjax.routes.hmc import QUARTER_TURN, Chains, default_steps, transition
 from bayesjax.routes.normal_check import FAR_SCORE, MAX_FAR_MASS, MAX_MEAN_ERROR, MAX_SD_ERROR
@@ -76,10 +77,22 @@ def moments(own: Array, values: Array, leniency: Array) -> tuple[Array, Array, A
     return error, ratio, close & (jnp.abs(ratio - 1) + 2 * doubt < MAX_SD_ERROR * leniency)
 
 
+def agrees_jointly(z: Array, walked: Array, leniency: Array) -> Array:
+    """Whether the walk leaves the points' means and sds as they were in every direction."""
+    if z.shape[1] == 1:
+        return jnp.array(True)
+    reference = walked[::FORGETTING_MOVES].reshape(-1, z.shape[1])
+    centred = reference - (mean := reference.mean(0))[None]
+    to = invert_upper(cholesky(centred.T @ centred / len(centred)))
+    errors = whitened_errors((z - mean[None]) @ to, centred @ to)
+    return jnp.all(errors < jnp.array([MAX_MEAN_ERROR, MAX_SD_ERROR], z.dtype) * leniency.max())
+
+
 def disagrees(target: Target, z: Array, walked: Array) -> Array:
     """Whether the walk moves a mean or an sd, is unsure of an sd, or finds heavy tails."""
     own, values = z @ target.frame.basis, walked @ target.frame.basis
     close = moments(own, values, leniency := target.leniency())[2]
     far = jnp.abs(values - own.mean(0)[None, None]) > FAR_SCORE * own.std(0)[None, None]
     most = far.mean((0, 1)) + 2 * far.mean(0).std(0) / len(z) ** 0.5
-    return ~jnp.all(close & (most < MAX_FAR_MASS * leniency))
+    close &= most < MAX_FAR_MASS * leniency
+    return ~(close.all() & agrees_jointly(z, walked, leniency))

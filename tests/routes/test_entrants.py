@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from numpyro.infer.autoguide import AutoBNAFNormal
@@ -66,3 +68,27 @@ def test_a_kernel_of_the_user_s_moves_the_particles_and_is_traced():
     post, exact = (quietly(bj.fit, X, y, family=bj.Gaussian(1.0), method=m) for m in (method, None))
     assert_allclose((post.coef.mean - exact.coef.mean) / exact.coef.sd, 0, atol=0.05)
     assert np.all(post.diagnostics.ksd_trace[:, -1] < post.diagnostics.ksd_trace[:, 0] / 5)
+
+
+def pair(correlation):
+    """Unit Normal marginals, whatever the correlation."""
+    covariance = jnp.ones((2, 2)) * correlation + (1 - correlation) * jnp.eye(2)
+    numpyro.sample("x", dist.MultivariateNormal(jnp.zeros(2), covariance))
+
+
+def correlated(key, log_density, start):
+    return jax.random.multivariate_normal(key, start, 0.95 + 0.05 * jnp.eye(2), (4000,))
+
+
+class CorrelatedNormal(bj.Route):
+    def normal(self, target, key):
+        root = jnp.linalg.cholesky(0.95 + 0.05 * jnp.eye(2, dtype=target.dtype)).T
+        return jnp.zeros(2), root @ target.frame.inverse_basis()
+
+
+@pytest.mark.parametrize("method", [bj.Custom(correlated), CorrelatedNormal()], ids=str)
+def test_right_marginals_with_a_wrong_correlation_are_flagged(method):
+    with jax.numpy_rank_promotion("allow"):
+        post = quietly(bj.fit_model, pair, {"correlation": [0.95, 0, 0.998]}, method)
+    assert_allclose(post.sites["x"].sd, 1, atol=4 / 8000**0.5)
+    assert_array_equal(post.status, [0, *[bj.Status.POOR_APPROXIMATION] * 2])
