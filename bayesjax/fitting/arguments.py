@@ -1,6 +1,6 @@
 """A NumPyro model's arguments for a batch of problems, whose rows may differ in number."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,6 +27,20 @@ class Dense:
     def one(self) -> dict[str, Any]:
         return {name: jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for name, a in self.data.items()}
 
+    def real(self, length: int) -> np.ndarray:
+        """`(problems, length)`: which entries of a site's first axis are not padding."""
+        if self.piece is not None and self.piece.real.shape[1] == length:
+            return self.piece.real
+        return np.ones((len(self.at), length), bool)
+
+    def count(self, marked: Array) -> Array:
+        """Each problem's real rows that are `marked`; none if those entries are not its rows."""
+        if self.piece is not None:
+            marked = (
+                marked & self.piece.real if marked.shape == self.piece.real.shape else 0 * marked
+            )
+        return marked.sum(1, dtype=np.int32)
+
 
 @dataclass(frozen=True)
 class Arguments:
@@ -36,6 +50,7 @@ class Arguments:
     constants: dict[str, Any]  # shared, and not arrays
     rows: dict[str, np.ndarray] = field(default_factory=dict)  # of all the problems, end to end
     members: Membership | None = None
+    describe: Callable[[int], str] = "problem {}".format  # for messages
 
     @staticmethod
     def of(data: Mapping[str, Any] | None, shared: Mapping[str, Any] | None = None) -> "Arguments":
@@ -97,7 +112,7 @@ class Arguments:
         return Dense(np.zeros(0), self.own).one | rows | self.shared
 
     def dense(self, padded: bool, dtype: Any, skip_empty: bool = False) -> Iterator[Dense]:
-        """Padding repeats a real row, so that the model's arithmetic stays finite."""
+        """Padding repeats the problem's first row, so that the model's arithmetic stays finite."""
         if self.members is None:
             yield Dense(np.arange(self.count), self.own)
             return
@@ -112,7 +127,8 @@ class Arguments:
             )
         for piece in self.members.pieces(skip_empty, lengths):
             data = {name: a[piece.groups] for name, a in self.own.items()}
-            data |= {name: a[piece.rows] for name, a in self.rows.items()}
+            rows = np.where(piece.real, piece.rows, piece.rows[:, :1])
+            data |= {name: a[rows] for name, a in self.rows.items()}
             data[USED] = np.where(piece.real[:, :1], piece.real, np.nan).astype(dtype)
             yield Dense(piece.groups, data, piece)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -15,12 +15,23 @@ from bayesjax.engine.keys import Seed, seeds
 from bayesjax.engine.machine import require_memory
 from bayesjax.engine.mapping import map_problems
 from bayesjax.fitting.arguments import Arguments, Dense
+from bayesjax.fitting.indices import check_indices
+from bayesjax.model.indexing import is_unguarded
 from bayesjax.model.program import USED
-from bayesjax.model.sites import Model, elementwise, log_densities, trace_at
-from bayesjax.model.traced import calls_lapack, fingerprint, one_matrix_at_a_time
+from bayesjax.model.sites import (
+    Model,
+    by_row,
+    counts,
+    elementwise,
+    log_densities,
+    trace_at,
+    unmasked_rows,
+)
+from bayesjax.model.traced import calls_lapack, fingerprint, has_equation, one_matrix_at_a_time
 from bayesjax.numerics.arrays import Array, as_numbers, has_jax, namespace, on_host
 from bayesjax.numerics.blocks import Draws, Values, split
 from bayesjax.numerics.pytree import replace, settings, struct
+from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.results.batch import Count
 from bayesjax.results.form import ROW_BLOCK
 from bayesjax.results.leave_one_out import LeaveOneOut, gathered, left_out
@@ -42,17 +53,23 @@ class OneProblem:
     draws: Draws
     data: dict[str, Array]
 
-    def at(self, values: Draws, key: Any, asked: Asked, shared: dict, y: Array = None) -> Values:
-        """At one draw: a new value, its `mean` and `variance`, and the log `density` of `y`."""
+    def sites(self, values: Draws, key: Any, asked: Asked, shared: dict) -> dict[str, dict]:
         own = {name: a for name, a in self.data.items() if name != USED}
-        keys, arguments = jax.random.split(key), own | shared | dict(asked.constants)
-        sites = trace_at(asked.model, arguments, values, keys[0])
+        return trace_at(asked.model, own | shared | dict(asked.constants), values, key)
+
+    def at(self, values: Draws, key: Any, asked: Asked, shared: dict, y: Array = None) -> Values:
+        """At one draw: a new value, its `mean` and `variance`, the log `density` of `y`, and
+        whether that is `counted` or masked.
+        """
+        keys = jax.random.split(key)
+        sites = self.sites(values, keys[0], asked, shared)
         if asked.site not in sites:
             raise ValueError(f"the model has no site {asked.site!r}, only {list(sites)}")
         site = sites[asked.site]
         if site["type"] != "sample":
             new = jnp.asarray(site["value"])
-            return Values(new=new, mean=new, variance=0 * new, density=jnp.nan * new)
+            blank = Values(density=jnp.nan * new, counted=jnp.ones(new.shape, bool))
+            return Values(new=new, mean=new, variance=0 * new) | blank
         fn, density = elementwise(site["fn"]), log_densities(site)
         fn = fn.expand(density.shape)
         new = fn.sample(keys[1])
@@ -60,8 +77,11 @@ class OneProblem:
             moments = [jnp.broadcast_to(each, new.shape) for each in (fn.mean, fn.variance)]
         except NotImplementedError:
             moments = [jnp.full(new.shape, jnp.nan)] * 2
+        counted = jnp.broadcast_to(counts(site), density.shape)
         density = density if y is None else fn.log_prob(y.astype(new.dtype))
-        return Values(new=new, mean=moments[0], variance=moments[1], density=density)
+        return Values(
+            new=new, mean=moments[0], variance=moments[1], density=density, counted=counted
+        )
 
     def along(
         self, asked: Asked, shared: dict, y: Array = None, seed: Seed | None = None
@@ -71,6 +91,19 @@ class OneProblem:
         each = jax.vmap(lambda values, key: self.at(values, key, asked, shared, y))
         found = each(self.draws, jax.random.split(key, len(like)))
         return jax.tree.map(lambda a: a.astype(like.dtype), found)
+
+
+def _once(data: dict, draw: Draws, asked: Asked, shared: dict) -> Values:
+    return OneProblem(draw, data).at(draw, jax.random.key(0), asked, shared)
+
+
+def _new_values(*args: Any) -> list[Array]:
+    found = _once(*args)
+    return [1.0 * found.new, 1.0 * found.mean, 1.0 * found.variance]
+
+
+def _densities(*args: Any) -> Array:
+    return _once(*args).density
 
 
 def _moments(one: OneProblem, _: None, asked: Asked, shared: dict) -> Array:
@@ -99,8 +132,9 @@ def _cdf(one: OneProblem, y: Array, asked: Asked, shared: dict) -> Array:
 
 
 def _log_prob(one: OneProblem, y: Array, asked: Asked, shared: dict) -> Array:
-    density = one.along(asked, shared, y).density
-    return jax.nn.logsumexp(density, axis=0, b=1 / len(density))
+    found = one.along(asked, shared, y)
+    density = jax.nn.logsumexp(found.density, axis=0, b=1 / len(found.density))
+    return jnp.where(found.counted.any(0), density, jnp.nan)
 
 
 def _sample(one: OneProblem, given: tuple[Seed, Count], asked: Asked, shared: dict) -> Array:
@@ -109,16 +143,21 @@ def _sample(one: OneProblem, given: tuple[Seed, Count], asked: Asked, shared: di
     return jnp.moveaxis(replace(one, draws=draws).along(asked, shared, seed=given[0]).new, 0, -1)
 
 
+def _unmasked_rows(one: OneProblem, _: None, asked: Asked, shared: dict) -> Array:
+    return unmasked_rows(one.sites(jax.tree.map(lambda a: a[0], one.draws), 0, asked, shared))
+
+
 def _left_out(one: OneProblem, _: None, asked: Asked, shared: dict) -> Array:
-    """A row is an entry of the site's first axis."""
+    """For each row: `left_out`, and then 0 if the model masks all of it."""
     found = one.along(asked, shared)
-    density = found.density.reshape(*(*found.density.shape, 1)[:2], -1).sum(2)
+    density, counted = jax.vmap(by_row)(found.density).sum(2), by_row(found.counted.max(0)).max(1)
     means, variances = (
         a.reshape(density.shape) if a.size == density.size else jnp.nan * density
         for a in (found.mean, found.variance)
     )
     each = density.T, means.T, variances.T
-    return jax.lax.map(lambda row: left_out(*row), each, batch_size=ROW_BLOCK)
+    rows = jax.lax.map(lambda row: left_out(*row), each, batch_size=ROW_BLOCK)
+    return jnp.column_stack([rows, counted])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,22 +170,37 @@ class ModelPrediction:
     post: Any
     given: Arguments
     site: str
+    # The problems with an index out of bounds, if that was traced and so could not raise.
+    spoilt: Array | None = None
+
+    def _traced(self) -> Iterator[tuple[Arguments, Dense, OneProblem, Asked, Any, Values]]:
+        """Each dense batch, with the program of one draw and the shapes of its results."""
+        post, given = self.post, self.given.cast(self.post.dtype)
+        draws = split(post.layout, post.form.plenty)
+        asked = Asked(post.facts.model, tuple(given.constants.items()), self.site)
+        first = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[2:], a.dtype), draws)
+        for dense in given.dense(bool(post.facts.by_row), post.dtype, skip_empty=True):
+            one = OneProblem(flat_take(draws, post.shape, dense.at), dense.data)
+            # A new function each time, since the model may read globals that have changed.
+            trace = jax.make_jaxpr(partial(_once), return_shape=True)
+            with nullcontext() if has_jax(one, given.shared) else on_host():
+                traced, found = trace(dense.one, first, asked, given.shared)
+            yield given, dense, one, replace(asked, fingerprint=fingerprint(traced)), traced, found
+
+    def checked(self, new: bool) -> "ModelPrediction":
+        """Raise if an index is out of bounds. In the fitted rows, one that is masked may be."""
+        fn, spoilt = _new_values if new else _densities, None
+        for given, dense, one, asked, traced, _ in self._traced():
+            if has_equation(traced, is_unguarded):
+                draw, post = jax.tree.map(lambda a: a[:, 0], one.draws), self.post
+                spoilt = check_indices(fn, given, dense, draw, asked, post.layout, post.dtype)
+        return replace(self, spoilt=spoilt)
 
     def pieces(
         self, fn: Callable[..., Array], own: Callable[[Dense], Any] = lambda _: None
     ) -> Iterator[tuple[Dense, Array]]:
-        post, given = self.post, self.given.cast(self.post.dtype)
-        draws, shared = split(post.layout, post.form.plenty), given.shared
-        for dense in given.dense(bool(post.facts.by_row), post.dtype, skip_empty=True):
-            asked = Asked(post.facts.model, tuple(given.constants.items()), self.site)
-            one = OneProblem(flat_take(draws, post.shape, dense.at), dense.data)
-            first = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[2:], a.dtype), draws)
-
-            def once(values: Draws, data: dict, shared: dict, asked: Asked = asked) -> Values:
-                return OneProblem(values, data).at(values, jax.random.key(0), asked, shared)
-
-            with nullcontext() if has_jax(one, shared) else on_host():
-                traced, found = jax.make_jaxpr(once, return_shape=True)(first, dense.one, shared)
+        post = self.post
+        for given, dense, one, asked, traced, found in self._traced():
             work = COPIES * post.form.plenty.shape[1] * max(found.new.size, found.density.size)
             require_memory(8 * work, "one problem's predictions", "ask for fewer rows at a time")
             values = map_problems(
@@ -154,11 +208,11 @@ class ModelPrediction:
                 dense.at.shape,
                 one,
                 own(dense),
-                shared=(replace(asked, fingerprint=fingerprint(traced)), shared),
+                shared=(asked, given.shared),
                 dtype=post.dtype,
                 work=work,
             )
-            usable = post.usable[dense.at].reshape(-1, *(1,) * (values.ndim - 1))
+            usable = is_usable(self.status)[dense.at].reshape(-1, *(1,) * (values.ndim - 1))
             yield dense, namespace(values).where(usable, values, np.nan)
 
     def _ask(self, *question: Any) -> Array:
@@ -197,7 +251,9 @@ class ModelPrediction:
 
     @property
     def status(self) -> Array:
-        return self.post.status
+        if self.spoilt is None:
+            return self.post.status
+        return worst(self.post.status, verdict({Status.INVALID_DATA: self.spoilt}))
 
     @property
     def mean(self) -> Array:
@@ -250,19 +306,25 @@ class ModelPrediction:
             real = dense.piece.real
             yield dense.piece.rows[real], np.concatenate([moments, ends], -1)[real]
 
-    def left_out(self) -> Iterator[tuple[np.ndarray, LeaveOneOut]]:
-        """For each dense batch of the fitted problems."""
+    def left_out(self) -> Iterator[tuple[np.ndarray, LeaveOneOut, np.ndarray]]:
+        """For each dense batch of ragged problems; with how many of its rows each one masks."""
         for dense, found in self.pieces(_left_out):
-            real = None if dense.piece is None else dense.piece.real
-            yield dense.at, self._gathered(dense.at, found, real)
+            loo = self._gathered(dense.at, found, dense.real(found.shape[1]))
+            yield dense.at, loo, dense.count(found[..., -1] == 0)
+
+    def masked_rows(self) -> np.ndarray:
+        """How many of each problem's rows no observed site counts."""
+        masked = np.zeros(self.given.count, int)
+        for dense, kept in self.pieces(_unmasked_rows):
+            masked[dense.at] = dense.count(kept == 0)
+        return masked
 
     def loo(self) -> LeaveOneOut:
         found, members = self._ask(_left_out), self.given.members
-        real = None if members is None else np.arange(found.shape[1]) < members.sizes[:, None]
+        real = True if members is None else np.arange(found.shape[1]) < members.sizes[:, None]
         return self._gathered(np.arange(self.given.count), found, real)
 
-    def _gathered(self, at: np.ndarray, found: Array, real: Array) -> LeaveOneOut:
-        status, usable, xp = self.post.status[at], self.post.usable[at], namespace(found)
-        used = real if np.shape(real) == found.shape[:2] else xp.ones(found.shape[:2], bool)
-        each = xp.broadcast_to(status[:, None], used.shape)
-        return gathered(status, usable, found, each, used, used & usable[:, None])
+    def _gathered(self, at: np.ndarray, found: Array, real: Array | bool) -> LeaveOneOut:
+        status, used = self.status[at], real & (found[..., -1] != 0)
+        usable, each = is_usable(status), namespace(found).broadcast_to(status[:, None], used.shape)
+        return gathered(status, usable, found[..., :-1], each, used, used & usable[:, None])

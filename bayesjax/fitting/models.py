@@ -13,10 +13,13 @@ from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.progress import portion
 from bayesjax.engine.ragged import assemble
 from bayesjax.fitting.arguments import Arguments, Dense
+from bayesjax.fitting.indices import check_indices
 from bayesjax.fitting.running import checkpointing
 from bayesjax.model.program import (
     USED,
     Program,
+    fitted_rows,
+    fitted_values,
     initial_point,
     inspect_model,
     row_by_row,
@@ -60,6 +63,7 @@ class Prepared:
     parts: list[Part]
     shared: dict[str, Array]
     n: Array  # each problem's rows
+    used: Array  # those that the model does not mask
     dtype: np.dtype
 
     @property
@@ -73,7 +77,7 @@ class Prepared:
                 own = np.searchsorted(part.dense.at, indices[at])
                 data, init = flat_take((part.dense.data, part.init), part.dense.at.shape, own)
                 parts.append(Part(Dense(at, data), init, part.program))
-        return replace(self, parts=parts, n=self.n[indices])
+        return replace(self, parts=parts, n=self.n[indices], used=self.used[indices])
 
     def fit(self, method: Route, seed: Seed, checkpoint: PathLike | None = None) -> Outcome:
         count, size = len(self.n), max(self.program.size, total_size(self.program.reported))
@@ -125,15 +129,39 @@ def prepare(
             sites = list_sites(model, arrays, given.constants)
             one |= given.shared
             programs[length] = inspect_model(model, one, given.constants, dtype, sites, per_row)
-    parts = [Part(dense, None, programs[_length(dense)]) for dense in batches]
+    parts = [_checked(given, dense, programs[_length(dense)], dtype) for dense in batches]
     observed = {name: site for name, site in sites.items() if site.kind in ("observed", "factor")}
     most = max((site.shape[0] if site.shape else 1 for site in observed.values()), default=0)
     n = np.full(given.count, most) if given.members is None else given.members.sizes
     proper = {name: s for name, s in observed.items() if s.kind == "observed"} or observed
     responses = tuple((name, site.argument) for name, site in proper.items())
     facts = Facts(model, tuple(given.names), responses, by_row)
-    found = Prepared(facts, parts, given.shared, n.astype(np.int32), dtype)
+    found = Prepared(facts, parts, given.shared, n := n.astype(np.int32), n, dtype)
+    if any(site.masks for site in observed.values()):
+        found = replace(found, used=_rows_used(found, given))
     return found if init is None else _started(found, init, sites)
+
+
+def _checked(given: Arguments, dense: Dense, program: Program, dtype: np.dtype) -> Part:
+    """A traced problem with an index out of bounds is left with no finite density."""
+    if program.indexes:
+        like, sites = np.zeros(dense.at.shape, dtype), program.reported
+        bad = check_indices(fitted_values, given, dense, like, program, sites, dtype)
+        if bad is not None:
+            used = namespace(bad).where(bad, np.nan, like + 1)[:, None]
+            dense = replace(dense, data=dense.data | {USED: used})
+    return Part(dense, None, program)
+
+
+def _rows_used(found: Prepared, given: Arguments) -> Array:
+    def counted(part: Part) -> tuple[np.ndarray, Array]:
+        at, fn = part.dense.at, deadlock_free(fitted_rows, part.program)
+        own, common = (part.dense.data, np.zeros(at.shape)), (part.program, given.shared)
+        kept = map_problems(fn, at.shape, *own, shared=common, dtype=found.dtype)
+        return at, found.n[at] - part.dense.count(~kept)
+
+    each = map(counted, found.parts)
+    return next(each)[1] if given.members is None else assemble(given.count, each)
 
 
 def _length(dense: Dense) -> int:

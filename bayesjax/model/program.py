@@ -1,6 +1,6 @@
 """A researcher's own NumPyro model, as a target that every approximate route can run."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
 import jax
@@ -10,6 +10,7 @@ from numpyro import handlers
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from bayesjax.engine.keys import Seed
+from bayesjax.model.indexing import is_unguarded
 from bayesjax.model.mode import find_mode
 from bayesjax.model.rivals import MAX_RADIUS, settle
 from bayesjax.model.sites import (
@@ -19,9 +20,10 @@ from bayesjax.model.sites import (
     log_densities,
     trace_at,
     unconstrained_point,
+    unmasked_rows,
 )
 from bayesjax.model.target import Affine, Start, Target
-from bayesjax.model.traced import calls_lapack, fingerprint
+from bayesjax.model.traced import calls_lapack, fingerprint, has_equation
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, split, total_size
 from bayesjax.numerics.pytree import replace, settings, static, struct
@@ -45,6 +47,7 @@ class Program:
     # Compiled code is kept by program, and the model may read globals that have changed since.
     fingerprint: object = None
     calls_lapack: bool = False
+    indexes: bool = False  # whether it has an index that could be out of bounds
 
     @property
     def size(self) -> int:
@@ -77,7 +80,8 @@ def inspect_model(
 
     z, basis = (jax.ShapeDtypeStruct((program.size,) * rank, dtype) for rank in (1, 2))
     traced = jax.make_jaxpr(everything)(z, Affine(z, basis), dict(arrays))
-    return replace(program, fingerprint=fingerprint(traced), calls_lapack=calls_lapack(traced))
+    facts = {"calls_lapack": calls_lapack(traced), "indexes": has_equation(traced, is_unguarded)}
+    return replace(program, fingerprint=fingerprint(traced), **facts)
 
 
 @struct
@@ -131,22 +135,47 @@ def initial_point(data: dict, values: dict, program: Program, like: Array, share
     return unconstrained_point(program.model, arguments, values).astype(like.dtype)
 
 
+def _at_some_point(data: dict, program: Program, shared: Any, dtype: Any) -> Callable[..., dict]:
+    """A function that traces the model at one fixed point, with any arguments changed."""
+    u = jnp.asarray(np.random.default_rng(0).uniform(0.2, 0.8, program.size), dtype)
+    target = raw_target(data, program, shared, dtype)
+    values = constrain_fn(*target._call(u))
+    return lambda **changed: trace_at(program.model, target.arguments | changed, values)
+
+
+def _site_values(sites: dict[str, dict]) -> dict[str, Array]:
+    """Each sample site's log densities, and each deterministic one's value."""
+    return {
+        name: log_densities(site) if site["type"] == "sample" else jnp.asarray(site["value"])
+        for name, site in sites.items()
+        if site["type"] in ("sample", "deterministic")
+    }
+
+
+def fitted_values(data: dict, like: Array, program: Program, shared: Any) -> list[Array]:
+    """What a fit rests on, at one point: the log densities, and the sites that it reports."""
+    sites, shown = _at_some_point(data, program, shared, like.dtype)(), program.reported
+    return [
+        jnp.asarray(value, like.dtype)
+        for name, value in _site_values(sites).items()
+        if sites[name]["type"] == "sample" or any(block.name == name for block in shown)
+    ]
+
+
+def fitted_rows(data: dict, like: Array, program: Program, shared: Any) -> Array:
+    """Which rows the model does not mask."""
+    return unmasked_rows(_at_some_point(data, program, shared, like.dtype)())
+
+
 def row_by_row(rows: dict, own: dict, program: Program, shared: Any) -> tuple[Array, Array]:
     """Whether each row adds the same alone as among the others, and whether that was finite.
 
     Only then can padding be masked, and a new row be predicted whatever rows come with it.
     """
-    u = jnp.asarray(np.random.default_rng(0).uniform(0.2, 0.8, program.size))
-    target = raw_target(rows | own, program, shared, u.dtype)
-    values = constrain_fn(*target._call(u))
+    trace = _at_some_point(rows | own, program, shared, jnp.result_type(float))
 
     def seen(rows: dict) -> dict[str, Array]:
-        found = trace_at(program.model, target.arguments | rows, values)
-        return {
-            name: log_densities(site) if site["type"] == "sample" else jnp.asarray(site["value"])
-            for name, site in found.items()
-            if site["type"] in ("sample", "deterministic")
-        }
+        return _site_values(trace(**rows))
 
     together, alone = seen(rows), jax.vmap(seen)(jax.tree.map(lambda a: a[:, None], rows))
     agree, finite = [], []

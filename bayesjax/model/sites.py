@@ -25,6 +25,7 @@ class Site:
     shape: Shape  # of its value, or if it is observed of its log density
     free: Shape = ()  # a latent site's, when unconstrained
     argument: str | None = None  # the one that it observes, if it takes one as it is
+    masks: bool = False  # whether it may leave some of its observations out
 
 
 def is_latent(site: dict) -> bool:
@@ -41,6 +42,50 @@ def elementwise(fn: Any) -> Any:
 def log_densities(site: dict) -> Array:
     found = elementwise(site["fn"]).log_prob(site["value"])
     return found if site["scale"] is None else found * site["scale"]
+
+
+def _unmasked(fn: Any) -> Array | bool:
+    if isinstance(fn, dist.MaskedDistribution):
+        own = jnp.broadcast_arrays(fn._mask, _unmasked(fn.base_dist))  # it has no public name
+        return own[0] & own[1]
+    if not isinstance(fn, dist.Independent | dist.ExpandedDistribution):
+        return True
+    if (inner := _unmasked(fn.base_dist)) is True or isinstance(fn, dist.ExpandedDistribution):
+        return inner
+    event = tuple(range(-fn.reinterpreted_batch_ndims, 0))
+    return jnp.broadcast_to(inner, fn.base_dist.batch_shape).any(event)
+
+
+def _is_factor(site: dict) -> bool:
+    return bool(site["infer"].get("is_auxiliary")) or isinstance(site["fn"], dist.Unit)
+
+
+def counts(site: dict) -> Array | bool:
+    """Which of a sample site's log densities are not masked away, or True if none can be.
+
+    A scale of 0 masks too. A factor is given its log densities, so there a 0 is a mask.
+    """
+    found, density = _unmasked(elementwise(site["fn"])), log_densities(site)
+    weights = density if _is_factor(site) else site["scale"]
+    if found is True and weights is None:
+        return True
+    found, weights, _ = jnp.broadcast_arrays(found, 1 if weights is None else weights, density)
+    return found & (weights != 0)
+
+
+def by_row(values: Array) -> Array:
+    """`(rows, entries)`, where a row is an entry of a site's first axis."""
+    return jnp.reshape(values, (len(jnp.atleast_1d(values)), -1))
+
+
+def unmasked_rows(sites: dict[str, dict]) -> Array:
+    """Which rows any observed site counts, among the sites that have the most."""
+    each = [
+        by_row(jnp.broadcast_to(counts(site), jnp.shape(log_densities(site)))).any(1)
+        for site in sites.values()
+        if site["type"] == "sample" and not is_latent(site)
+    ]
+    return jnp.stack([rows for rows in each if len(rows) == max(map(len, each))]).any(0)
 
 
 def list_sites(
@@ -68,10 +113,10 @@ def list_sites(
                 free = biject_to(site["fn"].support).inverse_shape(shape)
                 sites[name] = Site("latent", shape, free)
             elif site["type"] == "sample":
-                is_factor = site["infer"].get("is_auxiliary") or isinstance(site["fn"], dist.Unit)
                 given = next((n for n, a in arrays.items() if a is site["value"]), None)
-                kind = "factor" if is_factor else "observed"
-                sites[name] = Site(kind, jnp.shape(log_densities(site)), argument=given)
+                kind = "factor" if _is_factor(site) else "observed"
+                shape, masks = jnp.shape(log_densities(site)), counts(site) is not True
+                sites[name] = Site(kind, shape, argument=given, masks=masks and bool(shape))
             elif site["type"] == "deterministic":
                 sites[name] = Site("deterministic", jnp.shape(site["value"]))
 

@@ -50,8 +50,43 @@ def fingerprint(program: ClosedJaxpr) -> object:
     return digest.hexdigest()
 
 
+def has_equation(node: Any, is_wanted: Callable[[JaxprEqn], bool]) -> bool:
+    return any(isinstance(each, JaxprEqn) and is_wanted(each) for each in _contents(node))
+
+
+def rewritten(
+    node: Any, is_wanted: Callable[[JaxprEqn], bool], change: Callable[[JaxprEqn], JaxprEqn]
+) -> Any:
+    """A program with `change` of each wanted equation in its place, through loops and calls."""
+    if not has_equation(node, is_wanted):
+        return node
+    inner = partial(rewritten, is_wanted=is_wanted, change=change)
+    if isinstance(node, tuple):
+        parts = map(inner, node)
+        return type(node)(*parts) if hasattr(node, "_fields") else tuple(parts)
+    if hasattr(node, "jaxpr") and node.jaxpr is not node:
+        return node.replace(jaxpr=inner(node.jaxpr))
+
+    def mend(eqn: JaxprEqn) -> JaxprEqn:
+        if is_wanted(eqn):
+            return change(eqn)
+        return eqn.replace(params={name: inner(value) for name, value in eqn.params.items()})
+
+    return node.replace(eqns=list(map(mend, node.eqns)))
+
+
+def equation_for(fn: Callable[..., Any], eqn: JaxprEqn) -> JaxprEqn:
+    """A call of `fn`, with the inputs and outputs of `eqn`."""
+    (new,) = jax.make_jaxpr(jax.jit(fn))(*(atom.aval for atom in eqn.invars)).eqns
+    return new.replace(invars=eqn.invars, outvars=eqn.outvars)
+
+
+def _is_lapack(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name in LAPACK
+
+
 def calls_lapack(node: Any) -> bool:
-    return any(isinstance(e, JaxprEqn) and e.primitive.name in LAPACK for e in _contents(node))
+    return has_equation(node, _is_lapack)
 
 
 def _looped(eqn: JaxprEqn) -> JaxprEqn:
@@ -69,25 +104,7 @@ def _looped(eqn: JaxprEqn) -> JaxprEqn:
         return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), found)
 
     call.defjvp(lambda primals, tangents: jax.jvp(whole, primals, tangents))
-    (new,) = jax.make_jaxpr(jax.jit(call))(*(atom.aval for atom in eqn.invars)).eqns
-    return new.replace(invars=eqn.invars, outvars=eqn.outvars)
-
-
-def _mended(node: Any) -> Any:
-    if not calls_lapack(node):
-        return node
-    if isinstance(node, tuple):
-        parts = map(_mended, node)
-        return type(node)(*parts) if hasattr(node, "_fields") else tuple(parts)
-    if hasattr(node, "jaxpr") and node.jaxpr is not node:
-        return node.replace(jaxpr=_mended(node.jaxpr))
-
-    def mend(eqn: JaxprEqn) -> JaxprEqn:
-        if eqn.primitive.name in LAPACK:
-            return _looped(eqn)
-        return eqn.replace(params={name: _mended(value) for name, value in eqn.params.items()})
-
-    return node.replace(eqns=list(map(mend, node.eqns)))
+    return equation_for(call, eqn)
 
 
 @cache
@@ -103,7 +120,7 @@ def one_matrix_at_a_time(fn: Callable[..., Any]) -> Callable[..., Any]:
         if devices.on_accelerator():
             return fn(*args)
         program, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-        found = jaxpr_as_fun(_mended(program))(*jax.tree.leaves(args))
+        found = jaxpr_as_fun(rewritten(program, _is_lapack, _looped))(*jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(shapes), found)
 
     return call

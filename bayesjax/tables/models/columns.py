@@ -91,7 +91,7 @@ def first_table(
             list_sites(model, given.one(given.members.sizes.max()), given.constants)
     except (TypeError, IndexError):
         given = replace(given, rows=read.arguments(read.codes, given.count, names, None).rows)
-    return read, given
+    return read, replace(given, describe=read.groups.describe)
 
 
 def later_table(

@@ -38,7 +38,7 @@ class ModelPosterior(Posterior):
 
     @staticmethod
     def of(found: Outcome, method: Route, prepared: Prepared) -> "ModelPosterior":
-        rows, layout = namespace(found).asarray(prepared.n), prepared.program.reported
+        rows, layout = namespace(found).asarray(prepared.used), prepared.program.reported
         return ModelPosterior(
             found.status, found.form, found.checks, method, layout, rows=rows, facts=prepared.facts
         )
@@ -81,6 +81,8 @@ class ModelPosterior(Posterior):
                 f"these arguments are for {given.count:,} problems, but the fit has {self.shape}"
             )
         site = self.chosen_site(site)[0]
+        if not new and f"{site}_observed" in dict(self.facts.observed):  # as `obs_mask` names it
+            site = f"{site}_observed"
         optional = self.responses(site) if new else set()
         absent = [name for name in self.facts.arguments if name not in given.names]
         for name in set(absent) - optional:
@@ -93,9 +95,9 @@ class ModelPosterior(Posterior):
             )
         if given.members is not None:  # the model may count its rows by the response
             rows = given.rows | dict.fromkeys(absent, np.ones(len(given.members.codes), int))
-            return ModelPrediction(self, replace(given, rows=rows), site)
+            return ModelPrediction(self, replace(given, rows=rows), site).checked(new)
         constants = given.constants | dict.fromkeys(absent)
-        return ModelPrediction(self, replace(given, constants=constants), site)
+        return ModelPrediction(self, replace(given, constants=constants), site).checked(new)
 
     def _arguments(self, data: Data | None, shared: Data | None) -> Arguments:
         given = Arguments.of(data, shared)

@@ -1,6 +1,7 @@
 """A NumPyro model's posterior for each group of a table."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from bayesjax.reading.frames import to_frame
 from bayesjax.reading.options import ReadOptions, read_options
 from bayesjax.reading.source import EVERY_COLUMN
 from bayesjax.results import export
+from bayesjax.results.leave_one_out import LeaveOneOut
 from bayesjax.results.marginals import Marginal
 from bayesjax.storage.schema import saved_as
 from bayesjax.tables.groups import GroupKeys
@@ -57,7 +59,8 @@ class ModelFit(Labelled):
         options = options.inheriting(self.missing, self.similar)
         read = later_table(data, names, self.keys.keys, options)
         codes = np.append(self.keys.find(read.groups), -1)[read.codes]
-        return read, codes, read.arguments(codes, len(self), self.whole, self.shared)
+        given = read.arguments(codes, len(self), self.whole, self.shared)
+        return read, codes, replace(given, describe=self.keys.describe)
 
     def predict(
         self,
@@ -91,9 +94,17 @@ class ModelFit(Labelled):
         """A row for each group, from the fitted table, as `TableFit.loo`."""
         read, _, given = self.read(data, read_options(reading, self.loo))
         assert given.members is not None
-        self.require_fitted_rows(n := given.members.sizes)
-        parts = self.posterior.asking(given, site, new=False).left_out()
-        return to_frame(keyed(self.keys, loo_columns(self.posterior, parts, n)), read.library)
+        post, sizes = self.posterior, given.members.sizes
+        asked, n = post.asking(given, site, new=False), sizes.copy()
+        differs = sizes != post.n
+        self.require_fitted_rows(sizes - differs * asked.masked_rows() if differs.any() else sizes)
+
+        def parts() -> Iterator[tuple[np.ndarray, LeaveOneOut]]:
+            for at, loo, masked in asked.left_out():
+                n[at] -= masked
+                yield at, loo
+
+        return to_frame(keyed(self.keys, loo_columns(post, parts(), n)), read.library)
 
     def marginal(self, term: Any) -> Marginal:
         if term not in (terms := self.terms):
