@@ -15,6 +15,7 @@ from bayesjax.report.plots import decisions, groups, trace, update
 from bayesjax.report.plots.data import any_case, draw_check, draw_line, numeric_predictors
 from bayesjax.report.plots.style import NothingToPlot, plain
 from bayesjax.report.routes import route_name
+from bayesjax.results.likelihoods import lacks_likelihoods
 from bayesjax.storage.atomic import PathLike, write_text
 from bayesjax.tables.labelled import Labelled
 from bayesjax.tables.summary import summary_table
@@ -116,7 +117,7 @@ def _over_time(whole: Named, level: float) -> Section:
 
 def _rankings(whole: Named) -> list[Section]:
     slopes = [] if whole.is_model else [term for term in whole.terms if term != "Intercept"]
-    if whole.post.ok.sum() < LEAST_RANKED or not slopes:
+    if whole.post.ok.sum() < LEAST_RANKED or not slopes or lacks_likelihoods(whole.post):
         return []
     draws = [
         lambda ax, term=term: decisions.plot_rank(whole.table, term, ax=ax)

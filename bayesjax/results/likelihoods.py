@@ -15,6 +15,7 @@ from bayesjax.engine.axes import flat_take
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.ragged import assemble
 from bayesjax.model.likelihood import normal_likelihood
+from bayesjax.model.observed import estimates_noise
 from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status
@@ -46,7 +47,7 @@ class Likelihoods:
                 # The scale of the inverse chi-squared that has this median.
                 median = np.asarray(post.sigma.quantile(0.5), float)
                 noise = median * np.sqrt(special.chdtri(each.df, 0.5) / each.df)
-            elif post.is_multilevel or any(map(is_logged, post.family.blocks)):
+            elif post.is_multilevel or _has_dispersion(post.family):
                 noise = _per_row(post, each)
         return Likelihoods(each, np.isin(post.status, SOUND), noise)
 
@@ -58,7 +59,7 @@ class Likelihoods:
             return Likelihoods.of(
                 own, Shifted(own.linear(weights), np.asarray(constant, own.dtype))
             )
-        if "likelihood_mean" not in post.checks:
+        if lacks_likelihoods(post):
             raise ValueError(
                 "This pooled fit was saved without each group's own likelihood, which a ranking "
                 "needs. Fit it again."
@@ -78,6 +79,10 @@ class Likelihoods:
         return Likelihoods(each, np.isin(post.status, SOUND), noise)
 
 
+def _has_dispersion(family: Any) -> bool:
+    return estimates_noise(family) or any(map(is_logged, family.blocks))
+
+
 def _per_row(post: Any, each: Estimates) -> np.ndarray:
     """Where no one parameter is the noise: the standard error that a single row would give."""
     return each.scale * np.sqrt(np.maximum(post.n, 1))
@@ -87,6 +92,11 @@ def was_pooled(post: Any) -> bool:
     """Whether its prior came from a population, in a way that `without_population` can undo."""
     population = post.population
     return population is not None and (post.method.is_exact or population.means is not None)
+
+
+def lacks_likelihoods(post: Any) -> bool:
+    """Whether it is an approximate pooled fit without what `keeping_likelihoods` adds."""
+    return was_pooled(post) and not post.method.is_exact and "likelihood_mean" not in post.checks
 
 
 def _under_a_flat_prior(post: Any) -> Any:
@@ -104,16 +114,15 @@ def keeping_likelihoods(post: Any, pieces: Iterable[tuple[np.ndarray, Any]]) -> 
 
     `pieces` are dense batches of the rows or factors, with their problems' places.
     """
-    if post.method.is_exact or not was_pooled(post):
+    if not lacks_likelihoods(post):
         return post
     centre = Values({name: block.mean for name, block in post.blocks.items()})
     for block in filter(is_logged, post.layout):  # a log-Normal's median, which needs no draws
         mean = centre[block.name]
         centre[block.name] = mean * (mean / np.hypot(mean, post.blocks[block.name].sd))
-    shared = post.family, post.population.main.roots[0]
 
     def found(at: np.ndarray, data: Any) -> tuple[np.ndarray, Any]:
-        own = data, flat_take(centre, post.shape, at)
+        own, shared = (data, flat_take(centre, post.shape, at)), (post.family,)
         return at, map_problems(normal_likelihood, at.shape, *own, shared=shared, dtype=float)
 
     whole = assemble(len(post), (found(*piece) for piece in pieces))

@@ -1,10 +1,12 @@
 """Ranking a batch's effects."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import bayesjax as bj
 from bayesjax.results import shrinkage
@@ -147,9 +149,14 @@ def test_an_exact_pooled_fit_ranks_as_separate_ones_do(tmp_path):
     assert_allclose(found["mean"], 2 * fit.posterior.coef.mean[:, 1] - 0.1)
 
 
-def test_pooled_counts_rank_by_their_own_likelihoods(tmp_path):
-    import statsmodels.api as sm
+def weak_poisson_loss(x, y, u):
+    """`u` is the intercept at the mean of x, and any slope per sd."""
+    eta = u[0] + np.sum(u[1:]) * stats.zscore(x)
+    prior = (u[0] - np.log((y.sum() + 0.5) / len(y))) ** 2 + np.sum(u[1:] ** 2)
+    return prior / (2 * 2.5**2) - stats.poisson(np.exp(eta)).logpmf(y).sum()
 
+
+def test_pooled_counts_rank_by_their_own_likelihoods(tmp_path):
     table, rng = groups(0, np.full(300, 20), EFFECTS)
     table["y"], model = rng.poisson(np.exp(table.eta)), {"family": "poisson", "by": "g"}
     fit = quietly(bj.fit_table, "y ~ x", table, prior=population(), method=bj.Laplace(), **model)
@@ -158,9 +165,10 @@ def test_pooled_counts_rank_by_their_own_likelihoods(tmp_path):
     assert false <= stats.binom(listed, 0.05).ppf(0.99) and listed >= 45
     for g in (0, 60, 89, 200):
         rows = table[table.g == g]
-        own = sm.GLM(rows.y, sm.add_constant(rows.x), sm.families.Poisson()).fit()
+        loss = partial(weak_poisson_loss, rows.x.to_numpy(), rows.y.to_numpy())
+        wanted = 2 * (optimize.minimize(loss, [0]).fun - optimize.minimize(loss, [0, 0]).fun)
         deviance = fit.posterior.diagnostics.likelihood_deviance[g, 1]
-        assert_allclose(deviance, own.null_deviance - own.deviance, rtol=0.01, atol=0.01)
+        assert_allclose(deviance, wanted, atol=0.01)
 
 
 @pytest.mark.slow
