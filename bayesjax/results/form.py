@@ -111,6 +111,9 @@ class Form:
         """The values that one problem makes to predict so many rows."""
         raise NotImplementedError
 
+    def require_current(self, post: Any) -> None:
+        """Raise if what it would compute now is no longer the posterior that was fitted."""
+
     def diagnostics(self, post: Any) -> Values:
         return post.checks
 

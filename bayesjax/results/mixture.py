@@ -9,8 +9,10 @@ import numpy as np
 
 from bayesjax.engine.axes import lift
 from bayesjax.engine.keys import Seed
+from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.user_code import user_code_hash
 from bayesjax.model.scale_mixture import ScaleMixture, scale_mixture
-from bayesjax.numerics.arrays import Array, as_numbers, namespace
+from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace
 from bayesjax.numerics.blocks import Block, Draws, Values
 from bayesjax.numerics.derivatives import refusing_derivatives
 from bayesjax.numerics.pytree import replace, struct
@@ -44,6 +46,19 @@ class Mixture(Form):
     def view(self, post: Any) -> "MixtureView":
         return MixtureView(post, scale_mixture(post.data, post.own_prior, post.family))
 
+    def require_current(self, post: Any) -> None:
+        """A user's prior is called again, and may read something that has changed since."""
+        if is_traced(post) or not user_code_hash(jax.tree.structure(post.own_prior)):
+            return
+        now = map_problems(_log_evidence, post.shape, post, dtype=post.dtype)
+        then, rounding = post.checks.log_evidence, float(np.finfo(post.dtype).eps) ** 0.5
+        if not is_traced(now) and np.any(abs(now - then) > rounding * (1 + abs(then))):
+            raise ValueError(
+                f"{type(post.own_prior).__name__} no longer gives the prior that this fit was made "
+                "with, since a value that it reads has changed. Restore that value, or make it a "
+                "field of the class and fit again."
+            )
+
     def block(self, post: Any, block: Block) -> Marginal:
         if block.name != "coef":
             return SigmaMarginal(self.sigma[0], self.sigma[1], post)
@@ -63,6 +78,10 @@ class Mixture(Form):
 
     def work(self, post: Any, rows: int) -> int:
         return SOLVING * num_components(post.own_prior) * min(rows, ROW_BLOCK)
+
+
+def _log_evidence(post: Any) -> Array:
+    return post.form.view(post).mix.log_evidence
 
 
 def _moments(mix: ScaleMixture, A: Array) -> tuple[Array, Array]:

@@ -92,6 +92,7 @@ class Posterior(Batch):
     def _map(
         self, fn: Callable[..., Any], *args: Any, batch: Shape | None = None, work: int = 0
     ) -> Any:
+        self.form.require_current(self)
         levels = self.data.levels if self.is_multilevel else None
         if not isinstance(levels, Binned):
             return super()._map(

@@ -95,11 +95,15 @@ def test_a_prior_sees_a_changed_global(xp, monkeypatch, compilations):
     def means(prior):
         return bj.fit(xp.asarray(X), xp.asarray(Y), prior).coef.mean
 
+    earlier = bj.fit(xp.asarray(X), xp.asarray(Y), Ridge()).coef
+    assert np.all(earlier.quantile(0.9) > earlier.mean)
     first, count = means(Ridge()), len(compilations)
     assert_allclose(means(Ridge()), first)
     assert len(compilations) == count
     monkeypatch.setitem(globals(), "WIDTH", 1e-3)
     assert np.abs(means(Ridge())).max() < 1e-3 < np.abs(first).min()
+    with pytest.raises(ValueError, match="Ridge no longer gives the prior"):
+        earlier.quantile(0.9)
 
 
 def test_a_family_and_a_route_see_a_changed_closure():
