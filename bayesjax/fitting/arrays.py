@@ -14,8 +14,15 @@ from bayesjax.families.faults import examples_in_arrays
 from bayesjax.fitting.choices import bound, check_key, check_memory, choose
 from bayesjax.fitting.running import checkpointing, run
 from bayesjax.fitting.settling import settled_on_arrays
-from bayesjax.fitting.timing import check_room, check_timing, checked_span, checked_times
+from bayesjax.fitting.timing import (
+    check_room,
+    check_timing,
+    checked_span,
+    checked_times,
+    lost_grain,
+)
 from bayesjax.numerics.arrays import as_numbers, has_jax, is_traced, working_dtype
+from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import warn_flagged
 from bayesjax.reduce.batch import reduce_rows
 from bayesjax.reduce.rolling import along_time
@@ -86,6 +93,9 @@ def fit(
     if timing is not None:
         check_room(math.prod(batch) * rows.X.shape[-2], rows.k)
         data, own = along_time(rows, own, checked_times(*timing), *timing[1:], dtype=dtype)  # type: ignore[misc]
+        if is_traced(timing):  # which cannot raise
+            coarse = jax.numpy.broadcast_to(lost_grain(*timing)[..., None] > 0, own)
+            data = replace(data, valid=data.valid & ~coarse)
         batch = broadcast_batches({"the data and their times": own[:-1], "the prior": prior_batch})
         prior = lift(prior, prior_batch, batch)
         prior = jax.tree.map(

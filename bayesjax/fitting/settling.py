@@ -14,6 +14,12 @@ from bayesjax.reduce.rows import Rows
 
 def declared_levels(y: Any) -> list[float]:
     """The numbers of an ordered pandas categorical, Polars enum or Arrow dictionary, in order."""
+    if isinstance(y, list | tuple) or (hasattr(y, "dtypes") and np.ndim(y) == 2):  # several columns
+        columns = y if isinstance(y, list | tuple) else (y[name] for name in y.columns)
+        orders = {tuple(declared_levels(each)) for each in columns if hasattr(each, "__len__")}
+        if len(orders) > 1:
+            raise ValueError("y's parts differ in their levels' order; pass bj.Ordinal(levels=...)")
+        return list(orders.pop()) if orders else []
     kind = getattr(y, "dtype", None)
     if hasattr(kind, "categories") and getattr(kind, "ordered", type(kind).__name__ == "Enum"):
         values = kind.categories  # type: ignore[union-attr]

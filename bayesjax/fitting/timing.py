@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.machine import require_memory
@@ -41,20 +42,27 @@ def checked_span(value: Any, name: str) -> Array:
     return value
 
 
+def lost_grain(time: Array, window: Array, half_life: Array) -> Array:
+    """For each series, the spacing of its floats if that has merged its times; otherwise 0."""
+    if time.dtype.kind != "f":
+        return np.zeros(())
+    xp = jnp if is_traced(time) else np
+    time = xp.asarray(time)
+    grain = xp.spacing(xp.max(xp.abs(time), -1, where=xp.isfinite(time), initial=0))
+    with np.errstate(invalid="ignore"):
+        steps = xp.diff(xp.sort(time))
+    lengths = [xp.min(steps, -1, where=steps > 0, initial=np.inf), window, half_life]
+    xp = jnp if is_traced(lengths) else np
+    grain, *lengths = xp.broadcast_arrays(grain, *(a for a in lengths if a is not None))
+    return xp.where((grain > 1) & (xp.stack(lengths).min(0) <= grain), grain, 0)
+
+
 def checked_times(time: Array, window: Array, half_life: Array) -> Times:
-    """Refuse floats so large that times a few units apart have been rounded to one."""
-    if not is_traced(time) and time.dtype.kind == "f":
-        values = np.asarray(time)
-        grain = np.spacing(np.max(np.abs(values), where=np.isfinite(values), initial=0))
-        if grain > 1:
-            with np.errstate(invalid="ignore"):
-                steps = np.diff(np.sort(values))
-            spans = [a for a in (window, half_life) if a is not None and not is_traced(a)]
-            if any(np.any(np.asarray(a) <= grain) for a in (steps[steps > 0], *spans)):
-                raise ValueError(
-                    f"time is in {values.dtype}, which at this size cannot tell apart times within "
-                    f"{grain:g} of each other. Give it as integers, or count from the first time"
-                )
+    if not is_traced(grain := lost_grain(time, window, half_life)) and grain.any():
+        raise ValueError(
+            f"time is in {time.dtype}, which at this size cannot tell apart times within "
+            f"{grain.max():g} of each other. Give it as integers, or count from the first time"
+        )
     return Times.of(time)
 
 

@@ -39,7 +39,11 @@ def is_unguarded(eqn: JaxprEqn) -> bool:
     if name not in ("gather", "dynamic_slice") and not name.startswith("scatter"):
         return False
     dtype, fill = eqn.invars[0].aval.dtype, eqn.params.get("fill_value")  # type: ignore[attr-defined]
-    if mode == GatherScatterMode.CLIP or jnp.issubdtype(dtype, jax.dtypes.prng_key):
+    # `vmap` turns a single index into a gather that clips unasked, and that drops no axis.
+    mapped = name == "gather" and not eqn.params["dimension_numbers"].collapsed_slice_dims
+    if (mode == GatherScatterMode.CLIP and not mapped) or jnp.issubdtype(
+        dtype, jax.dtypes.prng_key
+    ):
         return False
     if name.startswith("scatter"):  # `bincount`, `repeat` and the like drop integers on purpose
         return jnp.issubdtype(dtype, jnp.floating)

@@ -158,6 +158,12 @@ def _from_plain(data: Any) -> Any:
 
 
 def _unwrapped(value: Any) -> Any:
+    """As pandas should take a dict's value. It would drop an Arrow column's zone or order."""
+    value = _polars_column(value) if _is(value, "polars", "Series") else value
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        import pandas
+
+        return pandas.arrays.ArrowExtensionArray(value)
     return np.asarray(value)[()] if getattr(value, "ndim", None) == 0 else value
 
 

@@ -43,6 +43,14 @@ def _ranks(design: Design, columns: Columns) -> list[Any]:
     if formula.many or response.kind != "name":
         if design.named_ranks:
             raise InputError("Levels with names need one column as the response.")
+        for name, _ in () if design.ranks else inputs(response):
+            declared = columns.declared(name) if columns.is_ranked(name) else None
+            if declared is not None and not declared.equals(declared.sort()):
+                raise InputError(
+                    f"Column {quoted(name)} has an order of its own, which {quoted(response)} "
+                    "would lose. Make the response that column alone, or name its levels from "
+                    "lowest to highest, as in bj.Ordinal(levels=[1, 2, 3])."
+                )
         return []
     name = response.value
     declared, is_ranked = columns.declared(name), columns.is_ranked(name)

@@ -34,6 +34,7 @@ READS = {
     "take": lambda a, g: jnp.take(a, g),
     "along an axis": lambda a, g: jnp.take_along_axis(a, g, 0),
     "in a loop": lambda a, g: jax.lax.map(lambda i: a[i], g),
+    "under vmap": lambda a, g: jax.vmap(lambda i: a[i])(g),
     "through a table": lambda a, g: a[jnp.array([0, 1, 2])[g]],
     "under a softmax": lambda a, g: jax.nn.softmax(jnp.outer(a, a)[g])[:, 0],
     "a sum by group": lambda a, g: jax.ops.segment_sum(jnp.tile(a, 2), g, 3).repeat(2),

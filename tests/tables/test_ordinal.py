@@ -36,10 +36,17 @@ def test_a_declared_order_holds_in_every_container(theirs, tmp_path):
     bare = pa.table(TABLE).replace_schema_metadata()
     tables = [TABLE, dict(TABLE), TABLE.set_index("y"), pa.table(TABLE), bare, enum]
     tables += [bare.to_pandas(types_mapper=pd.ArrowDtype), dd.from_pandas(TABLE, 3)]
+    tables += [enum.to_dict(), {"x": X, "y": bare["y"]}]
     posteriors = [fit(each).posterior for each in (*tables, tmp_path / "a.parquet")]
-    for y in (TABLE.y, TABLE.y.array, enum["y"], bare["y"]):
+    for y in (TABLE.y, TABLE.y.array, enum["y"], bare["y"], [TABLE.y], TABLE[["y"]].T):
         posteriors.append(quietly(bj.fit, X[None, :, None], y, None, "ordinal", bj.Laplace()))
     assert_allclose([post.coef.mean.item() for post in posteriors], theirs.params.x, atol=0.02)
+
+
+@pytest.mark.parametrize("response", ["(y)", "I(y)"])
+def test_an_expression_that_would_lose_the_order_is_refused(response):
+    with pytest.raises(bj.InputError, match="order of its own"):
+        bj.fit_table(f"{response} ~ x", TABLE, family="ordinal")
 
 
 def test_predictions_keep_the_levels_own_numbers(theirs, tmp_path):

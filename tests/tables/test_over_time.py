@@ -131,6 +131,7 @@ def test_large_times_keep_their_digits_under_jit():
         return [bj.fit(X, y, time=each, window=window).n for each in (traced, time * 1.0)]
 
     assert_allclose(jax.jit(counts)(time, 10), [np.minimum(STEPS + 1, 10)] * 2)
+    assert jax.jit(lambda span: bj.fit(X, y, time=time * 1.0, window=span).ok[-1])(10)
     with pytest.raises(ValueError, match=r"float32.*within 128"):
         bj.fit(X, y, time=time.astype(np.float32), half_life=10)
 
@@ -190,6 +191,20 @@ def test_a_million_steps_in_float32_do_not_drift(span):
     mean, cov, df, _ = by_hand(rows, n - 1, **span)
     assert_allclose(last.coef.mean, mean, atol=1e-5)
     assert_allclose(last.coef.sd**2, np.diag(cov) * df / (df - 2), 1e-4)
+
+
+def test_traced_times_that_float32_has_merged_are_flagged():
+    def statuses(time):
+        return bj.fit(np.ones((120, 1)), np.arange(120.0) % 7, time=time, window=10).status
+
+    found = jax.jit(statuses)(np.c_[[0, 1.7e9]] + np.arange(120.0))
+    assert (found[0, 1:] == bj.Status.OK).all() and (found[1] == bj.Status.INVALID_DATA).all()
+
+
+def test_a_dict_of_arrow_columns_keeps_its_time_zone():
+    days = pa.array(pd.date_range("2024-03-15", periods=30, tz="Europe/London"))
+    fit = quietly(bj.fit_table, "y ~ 1", {"t": days, "y": np.arange(30.0)}, time="t", window="7d")
+    assert fit.posterior.n.max() == 7
 
 
 @pytest.mark.parametrize(
