@@ -27,8 +27,6 @@ MODULES = [
     for path in sorted((ROOT / "bayesjax").rglob("*.py"))
     if ">>> " in path.read_text(encoding="utf-8")
 ]
-SLOW_PAGES = ["comparing", "pooling", "multilevel", "large-data", "extending", "saving"]
-SLOW_PAGES += ["over-time", "own-model", "command", "models", "arrays"]
 BLOCK = re.compile(r"^```(python|console|output)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:\.\d+)?)\b")
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
@@ -54,7 +52,6 @@ def assert_shows(printed, shown):
     [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))],
     ids=lambda page: page.name,
 )
-@pytest.mark.slow(*SLOW_PAGES)
 def test_examples_run(page, tmp_path, monkeypatch, capsys, pytestconfig):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")

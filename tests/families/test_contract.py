@@ -84,18 +84,6 @@ def test_it_agrees_with_its_own_log_probability(name):
 
 
 @pytest.mark.parametrize(("name", "method"), PAIRS)
-@pytest.mark.slow(
-    "nuts",
-    "svgd",
-    "svi",
-    "beta",
-    "gamma",
-    "student_t-laplace",
-    "negative_binomial-mcmc",
-    "negative_binomial",
-    "ordinal-laplace",
-)
-@pytest.mark.slow("ordinal-auto")
 def test_each_route_finds_the_posterior(name, method):
     post, (mean, sd) = fitted(name, method), truth(name)
     assert post.ok.all() or (method == bj.Laplace() and post.status == bj.Status.POOR_APPROXIMATION)
@@ -104,7 +92,6 @@ def test_each_route_finds_the_posterior(name, method):
 
 
 @each_family
-@pytest.mark.slow("bernoulli", "poisson", "student_t", "negative_binomial", "gamma", "beta")
 def test_a_bad_problem_changes_no_other_s_answer(name):
     given = arguments(name)
     y = np.stack([given["y"], given["y"]])

@@ -116,7 +116,6 @@ def test_a_param_is_refused_by_name():
         bj.fit_model(model, {"y": np.ones(2)})
 
 
-@pytest.mark.slow
 def test_a_model_is_compiled_again_only_if_what_it_reads_has_changed(compilations):
     outside = {"centres": np.zeros(2), "scale": 1.0}
 

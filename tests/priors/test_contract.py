@@ -101,7 +101,6 @@ def test_every_prior_has_a_case():
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.slow("horseshoe", "between", "negative", "weak")
 def test_the_default_route_finds_the_posterior(name):
     post, case = fitted(name), CASES[name]
     assert_array_equal(post.status, [bj.Status.OK, bj.Status.INVALID_DATA])

@@ -65,7 +65,6 @@ def test_a_prior_that_cannot_be_drawn_from_says_why(call, names):
         call()
 
 
-@pytest.mark.slow
 def test_calibration_passes_the_exact_route_and_fails_one_that_is_too_narrow():
     prior = bj.Conjugate(0, 0.1, df=6, scale=1)
     good, bad = (

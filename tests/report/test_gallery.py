@@ -107,7 +107,7 @@ def test_a_mistake_is_named(call, names):
         bj.compare_on(**call)
 
 
-@pytest.mark.slow
+@pytest.mark.slow("banana", "heavy_tails", "eight_schools", "correlated_normal", "logistic")
 @pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("name", [name for name in bj.gallery if name != "funnel"])
 def test_the_default_route_is_right(name):

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("optimised")
 
 
 @pytest.mark.parametrize("family", ["binomial", "negative_binomial"])
-@pytest.mark.slow
+@pytest.mark.slow("negative_binomial")
 def test_counts(family):
     data = simulate(family, 3)
     post = data.fit("mcmc")

@@ -38,7 +38,7 @@ def test_a_tenth_more_rows_and_groups_compile_nothing(job, compilations):
     assert compilations == []
 
 
-@pytest.mark.slow("True")
+@pytest.mark.slow("y-gaussian-True")
 @pytest.mark.parametrize(
     ("response", "family", "varies"),
     [("n", "poisson", False), ("y", "gaussian", True), ("n", "poisson", True)],

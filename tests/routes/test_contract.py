@@ -47,10 +47,6 @@ def each_route(routes):
     return pytest.mark.parametrize("route", routes, ids=names, indirect=True)
 
 
-# `Auto` and `MCMC` start with the first two, and `MCMC` ends with the third.
-pytestmark = pytest.mark.slow("Importance", "HMC", "NUTS")
-
-
 @pytest.fixture(scope="module", params=ROUTES, ids=lambda route: type(route.method).__name__)
 def route(request):
     return request.param
@@ -184,7 +180,7 @@ def test_draws_depend_on_the_key_and_on_the_problem(route, post):
     assert (post.coef.mean[2] != post.coef.mean[3]).all() == route.random
 
 
-@pytest.mark.slow("NUTS", "SVGD", "HMC")
+@pytest.mark.slow("HMC", "NUTS", "SVGD")
 def test_float32_on_request_for_numpy_input(route):
     post = bj.fit(X, Y, dense.prior("conjugate"), method=route.method, weights=W, dtype="float32")
     assert (type(post.coef.mean), post.coef.mean.dtype) == (np.ndarray, np.float32)
@@ -193,7 +189,7 @@ def test_float32_on_request_for_numpy_input(route):
     )
 
 
-@pytest.mark.slow("NUTS", "HMC", "SVGD", "Importance")
+@pytest.mark.slow("HMC", "SVGD")
 def test_float32_under_jit_and_vmap(route):
     keys = jax.random.split(jax.random.key(0), B)
     spoilt = jnp.asarray(Y).at[1, 0].set(jnp.inf)

@@ -61,7 +61,6 @@ def test_a_flow_follows_a_banana_and_a_normal_does_not():
     assert summary.flagged["normal"] == 1
 
 
-@pytest.mark.slow
 def test_a_kernel_of_the_user_s_moves_the_particles_and_is_traced():
     X, y, _ = regressions(n=30)
     method = bj.SVGD(kernel=lambda a, b: 1 + a @ b, init_shift=2, trace=True)

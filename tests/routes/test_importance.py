@@ -165,7 +165,6 @@ def test_a_problem_of_eight_columns_takes_under_five_kilobytes():
     assert sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(shapes)) < 5000
 
 
-@pytest.mark.slow
 def test_a_traced_fit_runs_the_first_stage_and_retry_the_rest():
     post = jax.jit(lambda y: fit(y=y, key=0))(Y)
     assert_array_equal(post.diagnostics.stage, 1)

@@ -110,7 +110,6 @@ def test_a_bad_problem_changes_no_other_and_a_shared_design_is_held_once(post, m
     assert fitted(Y).data.levels.sites.cross_x.strides[0] == 0
 
 
-@pytest.mark.slow
 def test_a_negative_index_and_a_missing_response_leave_a_row_out():
     index, y = np.where(np.arange(len(INDEX)) == 7, -1, INDEX), Y.copy()
     y[:, 7] = np.nan
@@ -142,7 +141,6 @@ def test_the_spreads_coordinates_give_the_stated_prior(x64):
     assert_allclose(stacks.stacked(again), stacks.stacked(root))
 
 
-@pytest.mark.slow
 def test_binary_levels_of_two_rows_equal_quadrature(optimised):
     index, rng = np.repeat(np.arange(60), 2), np.random.default_rng(1)
     y = rng.random(120) < special.expit(0.5 + rng.normal(0, 1.2, 60)[index])
@@ -168,7 +166,7 @@ def test_binary_levels_of_two_rows_equal_quadrature(optimised):
     assert_allclose(effects.sd[:, 0], spread, rtol=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.slow("gaussian", "negative_binomial", "student_t")
 @pytest.mark.parametrize("family", ["gaussian", "student_t", "poisson", "negative_binomial"])
 def test_slopes_and_a_crossed_factor_agree_with_nuts(family, optimised):
     rng = np.random.default_rng(2)
@@ -257,7 +255,6 @@ def test_a_bounded_coefficient_is_the_free_one_cut_off(optimised):
     assert_allclose(post.coef.sd, kept.std(0), rtol=0.1)
 
 
-@pytest.mark.slow
 def test_it_runs_inside_jit_and_retry_finishes(post, optimised):
     def fit(y, index, key):
         varying = [bj.Varying(ONES, index, LEVELS)]
@@ -273,7 +270,6 @@ def test_it_runs_inside_jit_and_retry_finishes(post, optimised):
         jax.jit(lambda index: bj.fit(X, Y, key=0, varying=[bj.Varying(ONES, index)]))(INDEX)
 
 
-@pytest.mark.slow
 def test_nodes_too_coarse_for_the_levels_are_flagged(monkeypatch, optimised):
     from bayesjax.model.multilevel import target
 

@@ -36,8 +36,6 @@ def laplace(x, y, mean, precision):
 
 
 @pytest.mark.parametrize("discount", [1.0, 0.4])
-@pytest.mark.slow("1.0")
-@pytest.mark.slow("0.4")
 def test_the_posterior_is_the_next_prior_and_the_first_prior_keeps_its_weight(discount):
     first = np.eye(K) / WIDTH**2
     mean, precision = laplace(X[1, :200], CLICKS[1, :200], np.zeros(K), first)

@@ -104,7 +104,6 @@ def test_pooling_only_the_noise_is_empirical_bayes_on_the_variances():
     assert_allclose(post.coef.sd, alone.stderr * np.sqrt(moderated / alone.s2)[:, None], rtol=0.03)
 
 
-@pytest.mark.slow
 def test_logistic_groups_in_a_table_with_one_never_seen():
     groups = hierarchical.simulate(COUNT, "bernoulli", 0)
     group, X, y = groups.flat()

@@ -35,7 +35,6 @@ def test_ties_count_towards_the_pooled_noise():
     assert_allclose(post.prior.scale, np.sqrt(y.var(axis=1, ddof=1).mean()), rtol=0.1)
 
 
-@pytest.mark.slow
 def test_a_population_that_fails_its_check_flags_every_group(monkeypatch):
     draws = Search.draws
     monkeypatch.setattr(Search, "draws", lambda *given: (draws(*given)[0], False))

@@ -34,22 +34,6 @@ def file(tmp_path):
     ("kind", "version"),
     sorted((kind, version) for version in range(1, VERSION + 1) for kind in kinds_of(version)),
 )
-@pytest.mark.slow(
-    "table-pooled-1",
-    "table-pooled-2",
-    "weak",
-    "student",
-    "multilevel",
-    "pooled-1",
-    "quadrature-1",
-    "quadrature-2",
-    "auto-2",
-    "dispersions",
-    "over-time",
-    "ordinal",
-    "sigma",
-    "horseshoe",
-)
 def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
     folder = FORMATS / str(version)
     old = bj.load(folder / f"{kind}.bjx")
@@ -64,7 +48,6 @@ def test_every_format_opens_whole_and_saves_again(kind, version, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["conjugate", "zellner", "quadrature", "laplace", "mcmc"])
-@pytest.mark.slow("quadrature", "zellner")
 def test_a_new_fit_comes_back_bit_for_bit(kind, tmp_path):
     post = quietly(KINDS[kind])
     post.save(tmp_path / "fit.bjx")
@@ -82,7 +65,6 @@ def test_a_loaded_fit_updates_only_where_the_maths_allows(file):
             bj.load(FORMATS / "1" / f"{kind}.bjx").update(*rows)
 
 
-@pytest.mark.slow
 def test_a_sampler_s_fit_from_before_it_had_an_evidence_can_be_retried():
     old = bj.load(FORMATS / "1" / "mcmc.bjx")
     flagged = dataclasses.replace(old, status=old.status + np.int32([0, 0, 11, 0]))

@@ -33,7 +33,6 @@ def assert_same(fit, local):
     assert fit.rows == local.rows
 
 
-@pytest.mark.slow
 def test_a_frame_with_a_late_level_and_an_empty_partition(client, shops):
     shops.loc[110:, "kind"] = "amber"
     frame = dd.from_pandas(shops, npartitions=6)

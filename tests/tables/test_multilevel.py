@@ -210,7 +210,6 @@ def test_it_is_saved_and_the_command_gives_its_effects(fit, tmp_path):
         fit.update(DATA)
 
 
-@pytest.mark.slow
 def test_prediction_leaving_out_and_export(fit, tmp_path):
     import arviz
 

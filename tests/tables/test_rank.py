@@ -171,7 +171,6 @@ def test_pooled_counts_rank_by_their_own_likelihoods(tmp_path):
         assert_allclose(deviance, wanted, atol=0.01)
 
 
-@pytest.mark.slow
 def test_a_learnt_population_keeps_the_list_s_rate():
     table, rng = groups(0, np.full(300, 20), EFFECTS)
     fit = quietly(
@@ -181,7 +180,6 @@ def test_a_learnt_population_keeps_the_list_s_rate():
     assert false <= stats.binom(listed, 0.05).ppf(0.99) and listed >= 45
 
 
-@pytest.mark.slow
 def test_dispersions_move_to_their_trend_but_for_one_that_stands_apart():
     rng, x = np.random.default_rng(0), np.arange(12) % 2
     level = np.geomspace(5, 5000, 400)

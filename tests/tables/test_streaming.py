@@ -104,7 +104,6 @@ def test_no_more_than_a_chunk_is_ever_an_array(table, monkeypatch):
     assert (max(lengths), sum(lengths)) == (50, len(table))
 
 
-@pytest.mark.slow
 def test_another_family_and_several_responses(table):
     table.to_parquet("one.parquet")
     for formula, options in {
