@@ -49,6 +49,7 @@ from .results.posterior import Posterior as Posterior
 from .routes.auto import Auto as Auto
 from .routes.base import Route as Route
 from .routes.custom import Custom as Custom
+from .routes.ep import EP as EP
 from .routes.exact import Exact as Exact
 from .routes.hmc import HMC as HMC
 from .routes.importance import Importance as Importance

@@ -12,17 +12,18 @@ from bayesjax.storage.atomic import PathLike
 from bayesjax.storage.origin import derived
 from bayesjax.storage.schema import CLASSES, SCHEMA
 
-# Where under `tables` a kind's class is, if `result` does not import it.
+# Where a kind's class is, if `tables.result` does not import it.
 _HOMES = {
-    "model_fit": "models.result",
-    "model_posterior": "models.posterior",
-    "model_facts": "models.posterior",
+    "model_fit": "tables.models.result",
+    "model_posterior": "tables.models.posterior",
+    "model_facts": "tables.models.posterior",
+    "skewed": "results.skewed",
 }
 
 
 def _find_class(kind: str) -> None:
     if kind not in CLASSES and SCHEMA.get(kind) != SCHEMA["family"]:
-        import_module(f"bayesjax.tables.{_HOMES.get(kind, 'result')}")
+        import_module(f"bayesjax.{_HOMES.get(kind, 'tables.result')}")
 
 
 def _with_model(result: Any, model: Callable[..., Any], path: PathLike) -> Any:

@@ -39,7 +39,7 @@ class Hard:
         return fit(self.X[where], self.y[where], method=method, key=key, **columns, **self.model)
 
 
-def _predictors(rng: np.random.Generator, count: int, n: int, k: int) -> tuple[np.ndarray, ...]:
+def predictors(rng: np.random.Generator, count: int, n: int, k: int) -> tuple[np.ndarray, ...]:
     """Strong correlation, a row of high leverage, large effects and rare events, all mixed."""
     X = np.concatenate([problems.design(rng, (count, n, k), c) for c in (0.0, 0.9, 0.99)])
     X = X[rng.permutation(len(X))[:count]]
@@ -73,7 +73,7 @@ def _responses(rng: np.random.Generator, eta: np.ndarray, rare: np.ndarray) -> d
 def hard_problems(count: int, seed: int) -> Iterator[Hard]:
     """`count` of each family with k = 4 and 8 to 40 rows, and then the wider ones."""
     rng, n = np.random.default_rng(seed), max(ROWS)
-    X, eta, rare = _predictors(rng, count, n, 4)
+    X, eta, rare = predictors(rng, count, n, 4)
     rows = {"weights": np.arange(n) < rng.choice(ROWS, (count, 1))}
     heavy = bj.Independent(dist.StudentT(4.0, 0.0, 3.0))
     for name, y in _responses(rng, eta, rare).items():
@@ -90,7 +90,7 @@ def hard_problems(count: int, seed: int) -> Iterator[Hard]:
             design, y, columns = design[some], y[some], {"weights": rows["weights"][some]}
         yield Hard(name, design, y.astype(float), columns, model)
     for family, n, k, share in WIDE:
-        X, eta, rare = _predictors(rng, max(count * share // 1000, 1), n, k)
+        X, eta, rare = predictors(rng, max(count * share // 1000, 1), n, k)
         y = _responses(rng, eta, rare)[family].astype(float)
         yield Hard(f"{family}, k = {k}", X, y, {}, {"family": family})
 

@@ -36,6 +36,8 @@ WORKLOADS = {
     "variational-posteriordb": "approximations.posteriordb",
     "honesty": "honesty.default",
     "honesty-routes": "honesty.routes",
+    "ep": "ep_speed.speed",
+    "ep-honesty": "ep_accuracy.honesty",
     "dose-response": "own_model.dose_response",
     "multilevel": "multilevel.many",
     "multilevel-glms": "multilevel.many_glms",

@@ -43,7 +43,7 @@ Method = Annotated[
     Text,
     _option(
         "NAME",
-        "exact, auto, importance, laplace, mcmc, hmc, nuts, svi or svgd, with any settings: "
+        "exact, auto, ep, importance, laplace, mcmc, hmc, nuts, svi or svgd, with any settings: "
         "'nuts(num_chains=8)'.",
     ),
 ]

@@ -51,6 +51,8 @@ class Operation:
     quick_on_cpu: bool = True
     # Whether the kernel has a careful way of its own, so that its results always stand.
     complete_kernel: bool = False
+    # How many problems a CPU gives `careful` at a time, if it is too costly to run on any others.
+    careful_on_cpu: int | None = None
 
     @cached_property
     def _function(self) -> WholeBatch:
@@ -139,9 +141,9 @@ class Operation:
             return call.each(careful, *args)
         else:
             out, stands = call.each(partial(self.quick, **static), *args)
-        out = call.trimmed(out)
+        out, size = call.trimmed(out), self.careful_on_cpu if call.on_cpu else None
         return jax.lax.cond(
-            stands.all(), lambda: out, lambda: _mend(call, careful, args, out, stands)
+            stands.all(), lambda: out, lambda: _mend(call, careful, args, out, stands, size)
         )
 
 
@@ -164,11 +166,13 @@ def _as_reals(operation: Operation) -> Callable[..., Any]:
     return lambda like, args: operation(*jax.tree.map(lambda a: a.astype(like.dtype), args))
 
 
-def _mend(call: Call, careful: Callable[..., Any], args: tuple, out: Any, stands: Array) -> Any:
+def _mend(
+    call: Call, careful: Callable[..., Any], args: tuple, out: Any, stands: Array, size: int | None
+) -> Any:
     """`out`, with the careful results of the problems whose quick ones do not stand."""
     rank, count = len(call.batch), call.count
     values = sum(math.prod(a.shape[rank:]) for a in jax.tree.leaves((args, out)))
-    size = max(int(count * CAREFUL_SHARE), CAREFUL_VALUES // values, 1)
+    size = size or max(int(count * CAREFUL_SHARE), CAREFUL_VALUES // values, 1)
     if size >= count or call.partitioned:
 
         def chosen(old: Array, new: Array) -> Array:

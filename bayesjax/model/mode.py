@@ -27,6 +27,12 @@ class Mode:
     inverse: Array  # of the curvature, with its eigenvalues made positive
     found: Array
 
+    @property
+    def ran_off(self) -> Array:
+        """Under a flat prior, all but no curvature means that the search ran towards infinity."""
+        spread = jnp.trace(self.inverse, axis1=-2, axis2=-1)
+        return spread > jnp.finfo(spread.dtype).eps ** -0.6
+
 
 def _curvature(
     log_density: Callable[[Array], Array], z: Float[Array, "d"]

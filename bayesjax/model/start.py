@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from bayesjax.model.rivals import settle
 from bayesjax.model.rough import linearised_fit, rough_frame, rough_status
 from bayesjax.model.scales import density_of
 from bayesjax.model.target import Affine, Start, Target
-from bayesjax.numerics.arrays import Array, cast
+from bayesjax.numerics.arrays import Array, cast, namespace
 from bayesjax.numerics.blocks import Blocks, natural
 from bayesjax.numerics.least_squares import Solution
 from bayesjax.numerics.pytree import replace, struct
@@ -45,6 +45,13 @@ class ProblemSummary:
     span: Solution  # says which combinations of the coefficients are identified
     # The prior's Normal shape over all the parameters, as rows [P p] for -|P theta - p|^2 / 2.
     prior_shape: Array | None
+
+    def slim(self) -> Self:
+        """Without what only an update needs, and with zeros for a span that has every direction."""
+        xp, span = namespace(self), self.span
+        lacks = span.null.any(axis=(-2, -1), keepdims=True)
+        span = replace(span, root=xp.where(lacks, span.root, 0), coef=0 * span.coef)
+        return replace(self, span=span, prior_shape=None)
 
 
 def _with_conjugate_rows(factor: Factor, prior: ConjugatePrior, data: Observed) -> tuple:
@@ -112,9 +119,8 @@ def start_regression(
     starts = [origin, *(other_starts(rough, data, prior.follows_rows) if thorough else ())]
     modes = jax.vmap(lambda z: find_mode(rough, z))(jnp.nan_to_num(jnp.stack(starts)))
 
-    # A flat prior with all but no curvature means that the search ran off towards infinity.
     improper = density is not None and bool(density.flat.any())
-    ran_off = improper & (jnp.trace(modes.inverse, axis1=1, axis2=2) > eps**-0.6)
+    ran_off = improper & modes.ran_off
     found, perfect = modes.found & is_usable(status) & ~ran_off, jnp.array(False)
     if family.has_sigma:
         sigma = jax.vmap(lambda z: natural(blocks, rough.frame(z)).sigma)(modes.point)

@@ -19,6 +19,7 @@ LEVELS = np.array([0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995,
 SCORES = ndtri(LEVELS)
 LAST = float(SCORES[-1])
 ENDS = (2, len(SCORES) - 3)  # the knots of the 95% interval
+NORMAL_DF = 1e6  # for a Normal tail; infinity would leave 0 times infinity
 
 LIMITS = {"unit": (0.0, 1.0), "correlation": (-1.0, 1.0)}
 
@@ -36,6 +37,12 @@ def tabulated(x: Float[Array, "p n"], weights: Float[Array, "n"]) -> Float[Array
 def of_draws(x: Float[Array, "p n"]) -> Float[Array, "p knots"]:
     """The same by sorting, for chains, whose tails may be so heavy that no bin holds the middle."""
     return jnp.quantile(x, LEVELS.astype(x.dtype), axis=1).T
+
+
+def zero_score_of(A: Float[Array, "m k"], scores: Float[Array, "k"]) -> Float[Array, "m"]:
+    """A multiple of one coefficient has that coefficient's `zero_score`. Other rows have none."""
+    own = jnp.sum(jnp.sign(A) * scores[None], axis=1, where=A != 0)
+    return jnp.where((A != 0).sum(1) == 1, own, jnp.nan)
 
 
 @struct

@@ -15,7 +15,15 @@ from bayesjax.numerics.blocks import Block, constrained, places
 from bayesjax.numerics.derivatives import nan_derivatives
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import lengths
-from bayesjax.results.knots import LIMITS, KnotMarginal, is_logged, of_draws, tabulated
+from bayesjax.results.knots import (
+    LIMITS,
+    NORMAL_DF,
+    KnotMarginal,
+    is_logged,
+    of_draws,
+    tabulated,
+    zero_score_of,
+)
 from bayesjax.results.marginals import Marginal
 from bayesjax.results.points import PointForm, masked
 from bayesjax.results.samples import Samples, SamplesView, partly_known
@@ -25,7 +33,6 @@ CHAINS, DRAWS = 4, 500
 # A log weight is kept as a byte, in steps of this below the largest. The rounding costs 0.03% of
 # the effective draws, and a point with under 1e-7 of the largest weight is dropped.
 WEIGHT_STEP = 1 / 16
-NORMAL_DF = 1e6  # for a Normal tail; infinity would leave 0 times infinity
 
 
 def as_bytes(log_weights: Array) -> Array:
@@ -175,9 +182,7 @@ class WeightedView(SamplesView):
             return sd, sd[:, None] * nan_derivatives(knots, standard)
 
         mean, (sd, knots) = self._of_points(A, spread, lambda x, w: (_sd(x, w), of_draws(x)))
-        # A multiple of one coefficient has that coefficient's chance of lying below zero.
-        scores = jnp.sign(A) * self.post.form.zero_score[None, : self.post.k]
-        alone = jnp.where((A != 0).sum(1) == 1, jnp.sum(scores, axis=1, where=A != 0), jnp.nan)
+        alone = zero_score_of(A, self.post.form.zero_score[: self.post.k])
         df, own = jnp.full_like(sd, _tail_df(self.post)), self.post.form.df
         if own is not None:
             df = jnp.min(jnp.where(A != 0, own[None, : self.post.k], NORMAL_DF), axis=1)

@@ -122,6 +122,7 @@ class Route(Plugin, make=settings):
     """
 
     is_exact: ClassVar[bool] = False
+    fits_models: ClassVar[bool] = True  # whether a log density is all that it needs
     # Whether the answer itself is random, and not only its check.
     needs_key: ClassVar[bool] = True
     # The diagnostics that a table's summary shows.
@@ -155,9 +156,9 @@ class Route(Plugin, make=settings):
             return fit(inputs)
         under = "" if prior is None else f" under {type(prior).__name__}"
         message = (
-            f"This fit by {type(self).__name__}{under} has no derivative. Exact() and Laplace() "
-            "have one, but not with varying effects, pooling, bounded coefficients or Horseshoe. "
-            "To hold the fit constant, pass it through jax.lax.stop_gradient."
+            f"This fit by {type(self).__name__}{under} has no derivative. Exact(), EP() and "
+            "Laplace() have one, but not with varying effects, pooling, bounded coefficients or "
+            "Horseshoe. To hold the fit constant, pass it through jax.lax.stop_gradient."
         )
         return refusing_derivatives(fit(held_fixed(inputs)), inputs, message)
 
@@ -200,6 +201,39 @@ class Route(Plugin, make=settings):
             return self._map(_expanded, start, shared=(), label=None)
         return replace(start, single=None) if start.target.is_transported else start
 
+    def solve_piece(
+        self,
+        prepare: Callable[..., Start],
+        inputs: tuple,
+        seed: Seed,
+        batch: Shape,
+        dtype: np.dtype,
+        size: int,
+        shared: Any,
+        tile: int | None,
+    ) -> tuple[Outcome, Any]:
+        """`solve`, for as many problems as memory holds."""
+        cost = _values_each(inputs, batch)
+        common = (np.zeros((), dtype), shared)
+        start = map_problems(
+            prepare,
+            batch,
+            *inputs,
+            seed,
+            shared=common,
+            dtype=dtype,
+            tile=tile or loop_tile(cost),
+            work=SEARCH_COPIES * cost,
+        )
+        start = start if self.weighs_points else self.expanded(start)
+        found = self.run(start, seed, batch, shared)
+        if (start.target.is_curved or start.target.is_transported) and isinstance(
+            found.form, Normal
+        ):
+            options: dict = {"work": NORMAL_POINTS * size, "label": None}
+            found = self._map(_as_points, start, found, shared=(shared,), **options)
+        return found, self.kept(start.summary)
+
     def solve(
         self,
         prepare: Callable[..., Start],
@@ -215,28 +249,10 @@ class Route(Plugin, make=settings):
 
         `tile` is how many problems share a search on a CPU, if not as many as their size allows.
         """
-        cost = sum(math.prod(a.shape[len(batch) :]) for a in jax.tree.leaves(inputs))
+        cost = _values_each(inputs, batch)
 
         def some(inputs: tuple, seed: Seed, batch: Shape) -> tuple[Outcome, Any]:
-            common = (np.zeros((), dtype), shared)
-            start = map_problems(
-                prepare,
-                batch,
-                *inputs,
-                seed,
-                shared=common,
-                dtype=dtype,
-                tile=tile or loop_tile(cost),
-                work=SEARCH_COPIES * cost,
-            )
-            start = start if self.weighs_points else self.expanded(start)
-            found = self.run(start, seed, batch, shared)
-            if (start.target.is_curved or start.target.is_transported) and isinstance(
-                found.form, Normal
-            ):
-                options: dict = {"work": NORMAL_POINTS * size, "label": None}
-                found = self._map(_as_points, start, found, shared=(shared,), **options)
-            return found, self.kept(start.summary)
+            return self.solve_piece(prepare, inputs, seed, batch, dtype, size, shared, tile)
 
         if is_traced(inputs, seed, shared) or devices.batch_sharding(inputs, len(batch)):
             return some(inputs, seed, batch)
@@ -351,6 +367,10 @@ class Route(Plugin, make=settings):
         again = replace(earlier, status=status, form=form, checks=checks)
         mended = put(replace(post, learnt=None), post.shape, where, again)
         return replace(mended, learnt=post.learnt)
+
+
+def _values_each(inputs: tuple, batch: Shape) -> int:
+    return sum(math.prod(a.shape[len(batch) :]) for a in jax.tree.leaves(inputs))
 
 
 def _pooling(data: Any, prior: Any, family: Family, mean: Array, is_normal: Array) -> Array:

@@ -38,6 +38,7 @@ class Exact(Route):
     """
 
     is_exact = True
+    fits_models = False
     needs_key = False
     columns = ()
 

@@ -7,12 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.engine.axes import flat_take
 from bayesjax.engine.keys import Seed
-from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.shelf import Shelf
-from bayesjax.engine.tiles import POINT_VALUES, loop_tile, slices
-from bayesjax.model.far_tails import score_above_zero
+from bayesjax.engine.tiles import POINT_VALUES, loop_tile
 from bayesjax.model.proposal import LEAST_POINTS, Proposal, around_mode
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
@@ -23,6 +20,7 @@ from bayesjax.results.samples import Samples
 from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, as_bytes, from_bytes, resampled
 from bayesjax.routes import brief, kept_draws, weighing
 from bayesjax.routes.base import SEARCH_STEPS, Outcome, Problems, Route, by_precision, require_whole
+from bayesjax.routes.far_tails import is_far, zero_scores
 
 
 @settings
@@ -60,13 +58,7 @@ class Importance(Route):
         return self.num_points // 2 + SEARCH_STEPS * size
 
     def kept(self, summary: Any) -> Any:
-        """Without what only an update needs, and with zeros for a span that has every direction."""
-        if summary is None:
-            return None
-        xp, span = namespace(summary), summary.span
-        lacks = span.null.any(axis=(-2, -1), keepdims=True)
-        span = replace(span, root=xp.where(lacks, span.root, 0), coef=0 * span.coef)
-        return replace(summary, span=span, prior_shape=None)
+        return summary and summary.slim()
 
     def fit(self, problems: Problems) -> Posterior:
         fit = super().fit
@@ -88,7 +80,9 @@ class Importance(Route):
     def finished(self, start: Start, found: Outcome) -> Outcome:
         form = found.form
         if isinstance(form, Weighted) and not (is_traced(found) or start.target.is_transported):
-            form = replace(form, zero_score=_zero_scores(start, form))
+            coef = start.target.layout[0]
+            scores = zero_scores(start, is_far(form.marginal(coef, slice(coef.size)).knots))
+            form = replace(form, zero_score=namespace(form).asarray(scores))
         return Outcome(form, found.checks, worst(start.status, found.status))
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
@@ -139,21 +133,3 @@ def answer(
 def _weighed(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
     target = start.target.given(shared)
     return answer(start, target, around_mode(start, target), seed, points, kept=True)[0]
-
-
-def _zero_scores(start: Start, form: Weighted) -> Array:
-    """For each coefficient that has zero beyond its knots: one more search, with it held there."""
-    target, batch, size = start.target, start.status.shape, start.target.size
-    knots = np.asarray(form.marginal(target.layout[0], slice(target.layout[0].size)).knots)
-    sound = np.asarray(start.at_mode & is_usable(start.status))
-    if start.rivals is not None:
-        sound = sound & ~np.asarray(start.rivals.exist)
-    far = ((knots[..., 0] > 0) | (knots[..., -1] < 0)) & sound[..., None]
-    problems, index = np.nonzero(far.reshape(math.prod(batch), far.shape[-1]))
-    scores = np.full((math.prod(batch), size), np.nan, knots.dtype)
-    for part in slices(len(index), max(len(scores), loop_tile(target.cost))):
-        own = flat_take(target, batch, problems[part]), index[part].astype(np.int32)
-        options: dict = {"dtype": knots.dtype, "tile": loop_tile(target.cost)}
-        found = map_problems(score_above_zero, own[1].shape, *own, **options)
-        scores[problems[part], index[part]] = -found
-    return namespace(form).asarray(scores.reshape(*batch, size))

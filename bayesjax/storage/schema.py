@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-VERSION = 2
+VERSION = 3
 SCHEMA = {
     "table_fit": "posterior terms rows spec groups library digests prior",
     "table_spec": "design by roles functions missing similar levels timing",
@@ -28,6 +28,7 @@ SCHEMA = {
     "closed_form": "coef running",
     "mixture": "coef sigma",
     "normal": "mean basis",
+    "skewed": "mean basis cumulants sd skewness zero_score",
     "samples": "values diverging mean sd table cov walked matched",
     "weighted": "mean sd knots zero_score proposal weights seed shelf points df",
     "proposal": "frame bends",

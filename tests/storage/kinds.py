@@ -102,10 +102,11 @@ SINCE_2 = {
         method=bj.Importance(256),
     ),
 }
+SINCE_3 = {"ep": lambda: bj.fit(X[:, :40], np.round(np.abs(Y[:, :40])), None, "poisson", bj.EP())}
 
 
 def kinds_of(version):
-    return KINDS | (SINCE_2 if version >= 2 else {})
+    return KINDS | (SINCE_2 if version >= 2 else {}) | (SINCE_3 if version >= 3 else {})
 
 
 def readings(result, updated=True):

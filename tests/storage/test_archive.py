@@ -3,6 +3,8 @@
 import dataclasses
 import io
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -55,6 +57,14 @@ def test_a_new_fit_comes_back_bit_for_bit(kind, tmp_path):
     assert jax.tree.structure(loaded) == jax.tree.structure(post)
     jax.tree.map(assert_array_equal, loaded, post)
     assert_array_equal(readings(loaded), readings(post))
+
+
+def test_a_new_process_finds_the_class_of_every_kind():
+    files = sorted(FORMATS.glob(f"{VERSION}/*.bjx"))
+    script = "import sys, bayesjax as bj; print(len(list(map(bj.load, sys.argv[1:]))))"
+    assert int(subprocess.check_output([sys.executable, "-c", script, *files])) == len(
+        kinds_of(VERSION)
+    )
 
 
 def test_a_loaded_fit_updates_only_where_the_maths_allows(file):

@@ -82,7 +82,7 @@ def fit_model(
 
 
 def checked_route(method: Any) -> Route:
-    if check_method(method).is_exact:
+    if not check_method(method).fits_models:
         raise ValueError(f"a NumPyro model cannot be fitted by {method}; leave method out")
     return method
 

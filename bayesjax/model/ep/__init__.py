@@ -1,0 +1,1 @@
+"""Expectation propagation for a latent Gaussian model, with corrections for its skew."""

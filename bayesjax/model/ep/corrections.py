@@ -1,0 +1,63 @@
+"""The leading corrections to EP (Opper, Paquet and Winther, arXiv 1301.2724).
+
+EP's means are very close, but its sds are too small and it has no skew. With s_i the skewness of
+row i's tilted distribution, u_i its unit direction in whitened coordinates, and C_ij = u_i' u_j:
+
+    third cumulants      T = sum_i s_i u_i (x) u_i (x) u_i
+    added covariance     D = (1/2) sum_{i != j} s_i s_j C_ij^2 u_i u_j'
+    added log evidence   tr(D) / 6
+
+The sum over all pairs is T contracted with itself, so the cost is linear in the rows.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.model.ep.sweeps import Latent, Rule, Sites, mismatch, solve, tilted
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.cumulants import packed
+from bayesjax.numerics.linalg import cholesky
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.special import safe_sqrt
+
+
+@struct
+class Corrected:
+    """z = mean + e @ basis, where e has the identity's covariance and these third `cumulants`."""
+
+    mean: Array
+    basis: Array
+    cumulants: Array  # packed
+    log_evidence: Array  # less the constants that `Latent` leaves out
+    correction: Array  # at least the greatest share that D adds to any combination's variance
+    mismatch: Array  # of the sites, by the rule used here
+    rounding: Array  # in the log likelihood
+
+
+def corrected(model: Latent, sites: Sites, rule: Rule) -> Corrected:
+    """Any `mismatch` that `rule` still finds is made up to first order."""
+    normal = solve(model, sites)
+    moments, u, k = tilted(model, sites, normal, rule), normal.directions, len(normal.shift)
+    s, (a, b) = moments.skewness, np.triu_indices(k)
+    slices = (u * s[None]) @ (u[a] * u[b]).T  # T, with each pair of its last two axes once
+    twice = np.where(a == b, 1, 2).astype(s.dtype)
+    every_pair = (slices * twice[None]) @ slices.T / 2
+    identity = jnp.eye(k, dtype=s.dtype)
+    added = every_pair + (u * (moments.variance - 1 - s**2 / 2)[None]) @ u.T
+    square = added @ added
+
+    z = normal.root @ normal.shift
+    log_evidence = z @ (model.pull - model.precision @ z / 2) + k * math.log(2 * math.pi) / 2
+    log_evidence += jnp.log(jnp.diagonal(normal.root)).sum()
+    log_evidence += jnp.sum(moments.peak + moments.log_mass - s**2 / 12) + every_pair.trace() / 6
+    return Corrected(
+        mean=z + normal.root @ (u @ moments.mean),
+        basis=cholesky(identity + added) @ normal.root.T,
+        cumulants=packed(slices),
+        log_evidence=log_evidence,
+        correction=safe_sqrt(safe_sqrt(jnp.sum(square**2))),
+        mismatch=mismatch(normal, moments),
+        rounding=jnp.finfo(s.dtype).eps * safe_sqrt(jnp.sum(moments.peak**2)),
+    )
