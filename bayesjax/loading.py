@@ -17,7 +17,6 @@ _HOMES = {
     "model_fit": "tables.models.result",
     "model_posterior": "tables.models.posterior",
     "model_facts": "tables.models.posterior",
-    "skewed": "results.skewed",
 }
 
 

@@ -102,7 +102,11 @@ def shapes(options: Options) -> list[Row]:
         }
         call = partial(fit, X, y.get(family, eta), family=family)
         post, row = call(), {"name": f"{family}, n = {n}, k = {k}", "problems": len(X)}
-        row |= {"share_first_stage": float(np.mean(post.diagnostics.stage == 1))}
+        row |= {
+            "share_first_stage": float(
+                np.mean(post.diagnostics.stage == post.diagnostics.stage.min())
+            )
+        }
         row |= {"share_ok": float(post.ok.mean()), "seconds": best_time(call, 2)}
         call(method=bj.MCMC())
         rows.append(
@@ -148,7 +152,7 @@ def rnaseq(options: Options) -> list[Row]:
     ok, expressed = male.status == "ok", counts.mean(axis=1) >= EXPRESSED
     ours = {"name": "bayesjax", "problems": len(counts), "first_call_seconds": first}
     ours |= {"seconds": best_time(call, options.repeats), "share_ok": float(ok.mean())}
-    ours |= {f"share_stage_{n}": float(np.mean(male.stage == n)) for n in (1, 2, 3)}
+    ours |= {f"share_stage_{n}": float(np.mean(male.stage == n)) for n in range(4)}
     ours |= {
         "share_ok_expressed": float(ok[expressed].mean()),
         "passed": bool(ok[expressed].mean() >= 0.99),

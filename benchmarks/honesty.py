@@ -10,8 +10,7 @@ from benchmarks.options import Options
 from benchmarks.timing import Row
 
 SEED = 1  # the checks were chosen on other seeds' problems, but for Auto's last stage
-WRONG_MEAN, WRONG_SD, WRONG_END = 0.3, 0.25, 0.5  # in sds, as a share, and in sds
-NEAR_END = 0.3  # is counted too, though 2,000 independent draws miss it by chance on a long tail
+WRONG_MEAN, WRONG_SD, WRONG_END = 0.2, 0.15, 0.3  # in sds, as a share, and in sds
 MOST_WRONG, LEAST_OK = 0.001, 0.99
 ROUTES = {
     "importance": bj.Importance(),
@@ -44,9 +43,9 @@ def tally(post: Any, true: np.ndarray, judged: slice = slice(None)) -> dict[str,
     wrong = known & ~((mean < WRONG_MEAN) & (sd < WRONG_SD) & (end < WRONG_END))
     counts = {"problems": np.ones_like(known), "ok": post.ok, "judged": post.ok & known}
     counts |= {"wrong": wrong, "wrong_and_ok": wrong & post.ok}
-    counts["ok_with_an_end_past_0.3"] = post.ok & (end > NEAR_END)
     if "stage" in post.diagnostics:
-        counts |= {f"stage_{n}": post.diagnostics.stage == n for n in (1, 2, 3)}
+        counts |= {f"stage_{n}": post.diagnostics.stage == n for n in range(4)}
+        counts["wrong_and_by_ep"] = wrong & post.ok & counts["stage_0"]
     return {name: int(each.sum()) for name, each in counts.items()}
 
 

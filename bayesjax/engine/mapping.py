@@ -17,19 +17,12 @@ from jax.custom_batching import custom_vmap
 from jax.sharding import NamedSharding, PartitionSpec
 
 from bayesjax.engine import devices
-from bayesjax.engine.axes import flat_take, lift
+from bayesjax.engine.axes import lift
 from bayesjax.engine.field_order import restore_fields, sort_fields
 from bayesjax.engine.host import map_tiles, on_leaves
 from bayesjax.engine.manual_axes import on_own_shard
 from bayesjax.engine.progress import showing_progress
-from bayesjax.engine.ragged import assemble
-from bayesjax.engine.shelf import fetched, stocked_values
-from bayesjax.engine.tiles import (
-    STRAIGHT_VALUES,
-    piece_size,
-    program_tiles,
-    slices,
-)
+from bayesjax.engine.tiles import STRAIGHT_VALUES, program_tiles
 from bayesjax.engine.user_code import as_it_now_is
 from bayesjax.numerics.arrays import Shape, compact, has_jax
 from bayesjax.numerics.forks import require_own_threads
@@ -58,9 +51,6 @@ def map_problems(
     `shared` holds further arguments, which have no batch axes.
     """
     require_own_threads()
-    if stocked := stocked_values(args):
-        run = partial(map_problems, fn, dtype=dtype, work=work, tile=tile, shared=shared)
-        return _run_stocked(run, batch, args, stocked)
     num_own = len(jax.tree.leaves(args))
     shared = lift(jax.tree.map(lambda a: a if has_jax(a) else np.asarray(a), shared), (), batch)
     leaves, tree = jax.tree.flatten(sort_fields(args + shared))
@@ -78,18 +68,6 @@ def map_problems(
             for i, leaf in enumerate(leaves)
         )
         return restore_fields(map_tiles(fn, tree, batch, leaves, axes, dtype, work, tile, label))
-
-
-def _run_stocked(run: Callable[..., Any], batch: Shape, args: Any, values: int) -> Any:
-    """NumPy input has its shelves fetched for a piece of the batch at a time."""
-    count = math.prod(batch)
-    if has_jax(args) or count == 0:
-        return run(batch, *fetched(args))
-    pieces = (np.arange(part.start, part.stop) for part in slices(count, piece_size(4 * values, 1)))
-    whole = assemble(
-        count, ((at, run(at.shape, *fetched(flat_take(args, batch, at)))) for at in pieces)
-    )
-    return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), whole)
 
 
 @custom_vmap

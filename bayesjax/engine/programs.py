@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from enum import Enum
+from enum import IntEnum
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -14,7 +14,7 @@ import jax
 from bayesjax.engine import cache
 
 
-class Effort(Enum):
+class Effort(IntEnum):
     """How hard XLA optimises, as LLVM's level."""
 
     QUICK = 0  # compiles about five times sooner than `FULL`, and runs about five times slower

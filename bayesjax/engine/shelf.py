@@ -1,4 +1,4 @@
-"""A large array for a few of a batch's problems, which costs the others one integer each."""
+"""Large arrays for a few of a batch's problems, which cost the others one integer each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,32 +17,41 @@ T = TypeVar("T")
 @saved_as("stock")
 @dataclass(frozen=True, eq=False)
 class Stock:
-    """The arrays, along a first axis. As part of a pytree's structure it compares by value."""
+    """A pytree of NumPy arrays with one first axis. Within a pytree it compares by value."""
 
-    items: np.ndarray
+    items: Any
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self.items)[0])
 
     def __hash__(self) -> int:
-        return hash(self.items.shape)
+        return hash(len(self))
 
     def __eq__(self, other: object) -> bool:
         if other is self or not isinstance(other, Stock):
             return other is self
-        return np.array_equal(self.items, other.items, equal_nan=True)
+        (own, tree), (theirs, same) = map(jax.tree.flatten, (self.items, other.items))
+        pairs = zip(own, theirs, strict=False)
+        return tree == same and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
 
 @saved_as("shelf")
 @struct
 class Shelf:
-    """Indexing the batch moves the slots alone. `fetched` readies it for a compiled function."""
+    """The stock is no leaf, so that indexing every leaf by problem moves the slots alone."""
 
     slot: Array  # each problem's place in the stock, or -1
     stock: Stock | None = static(default=None)
-    item: Array = None  # once fetched, each problem's own array; any other where it has none
 
     @staticmethod
-    def of(items: np.ndarray) -> "Shelf":
+    def of(items: Any) -> "Shelf":
         """For a flat batch in which every problem has one."""
-        return Shelf(np.arange(len(items), dtype=np.int32), Stock(items))
+        return Shelf(np.arange(len(stock := Stock(items)), dtype=np.int32), stock)
+
+    def items(self) -> Any:
+        """Each problem's own; any other where it has none."""
+        assert self.stock is not None
+        return jax.tree.map(lambda a: namespace(self).asarray(a)[self.slot], self.stock.items)
 
 
 def _is_shelf(node: Any) -> bool:
@@ -58,33 +67,19 @@ def _with_shelves(tree: T, shelves: Sequence[Shelf]) -> T:
     return jax.tree.map(lambda a: next(new) if _is_shelf(a) else a, tree, is_leaf=_is_shelf)
 
 
-def stocked_values(tree: Any) -> int:
-    """How many values `fetched` adds to each problem."""
-    return sum(each.stock.items[0].size for each in _shelves(tree) if each.stock)
-
-
-def fetched(tree: T) -> T:
-    def fetch(shelf: Shelf) -> Shelf:
-        if shelf.stock is None:
-            return shelf
-        return Shelf(shelf.slot, None, namespace(shelf).asarray(shelf.stock.items)[shelf.slot])
-
-    return _with_shelves(tree, list(map(fetch, _shelves(tree))))
-
-
 class Stockroom:
     """Takes the stock out of trees, so that they can be joined, and gives it to the joined one."""
 
     def __init__(self) -> None:
-        self.items: dict[int, list[np.ndarray]] = {}
+        self.held: dict[int, list[Stock]] = {}
 
     def emptied(self, tree: T) -> T:
         def empty(number: int, shelf: Shelf) -> Shelf:
             if shelf.stock is None:
                 return shelf
-            held = self.items.setdefault(number, [])
+            held = self.held.setdefault(number, [])
             before = sum(map(len, held))
-            held.append(shelf.stock.items)
+            held.append(shelf.stock)
             return Shelf(namespace(shelf).where(shelf.slot < 0, -1, shelf.slot + before))
 
         return _with_shelves(tree, [empty(*each) for each in enumerate(_shelves(tree))])
@@ -93,9 +88,11 @@ class Stockroom:
         """With the items that are still in use, in the order of their problems."""
 
         def restock(number: int, shelf: Shelf) -> Shelf:
-            if number not in self.items or not (used := (slot := np.array(shelf.slot)) >= 0).any():
+            if number not in self.held or not (used := (slot := np.array(shelf.slot)) >= 0).any():
                 return shelf
-            items, slot[used] = np.concatenate(self.items[number])[slot[used]], range(used.sum())
+            parts = (stock.items for stock in self.held[number])
+            items = jax.tree.map(lambda *each: np.concatenate(each)[slot[used]], *parts)
+            slot[used] = range(used.sum())
             return Shelf(namespace(shelf).asarray(slot), Stock(items))
 
         return _with_shelves(tree, [restock(*each) for each in enumerate(_shelves(tree))])

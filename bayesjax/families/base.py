@@ -61,6 +61,8 @@ class Family(Plugin, make=settings):
     precisions: ClassVar[bool] = False
     reduces: ClassVar[bool] = False  # whether the rows come to a triangular factor
     log_concave: ClassVar[bool] = False  # in all its parameters, so that it has only one mode
+    # Whether it is so in `eta` alone, whatever its blocks' values.
+    log_concave_in_eta: ClassVar[bool] = False
     # Whether the first block is ordered and stands in for an intercept: adding one number to it
     # and to `eta` changes nothing.
     has_intercept: ClassVar[bool] = False

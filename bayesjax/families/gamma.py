@@ -13,6 +13,7 @@ from bayesjax.numerics.special import gamma_tail, log_gamma_scale
 class Gamma(Dispersed):
     support = "positive"
     precisions = True
+    log_concave_in_eta = True
 
     def log_prob(self, y: Array, at: Values) -> Array:
         shape, excess = at.dispersion * at.weight, jnp.log(y) - at.eta

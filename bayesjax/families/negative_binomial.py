@@ -11,6 +11,8 @@ from bayesjax.numerics.special import STIRLING_SHIFT, log_ways
 
 
 class NegativeBinomial(Counts, Dispersed):
+    log_concave_in_eta = True
+
     def log_prob(self, y: Array, at: Values) -> Array:
         phi, excess = at.dispersion, at.eta - jnp.log(at.dispersion)
         # This is -phi softplus(excess) - y softplus(-excess), so large counts cancel nothing.

@@ -83,7 +83,7 @@ def fit(
     timing = _timing(family, prior, rows.X.shape[-2], time, window, half_life)
     inputs = (rows, prior.inputs(), timing, [a for a in (window, half_life) if has_jax(a)])
     dtype = working_dtype(dtype, inputs)
-    check_key(method, key, inputs)
+    check_key(method.first_stage(family, prior, rows.k), key, inputs)
     if has_jax(inputs) or (is_traced(key) and not method.is_exact):
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
         rows, prior = jax.tree.map(lambda a: jnp.asarray(a, dtype), (rows, prior))

@@ -45,7 +45,8 @@ def check_key(method: Route, key: Any, inputs: Any) -> None:
 def check_memory(
     method: Route, family: Family, prior: Prior, count: int, k: int, dtype: np.dtype
 ) -> None:
-    method.check_memory(count, total_size(blocks_of(family, prior, k)), prior.is_curved(k), dtype)
+    size, first = total_size(blocks_of(family, prior, k)), method.first_stage(family, prior, k)
+    first.check_memory(count, size, prior.is_curved(k), dtype)
 
 
 def _noise_in_prior(family: Gaussian, prior: Any) -> tuple[Family, Prior]:

@@ -34,7 +34,8 @@ def run(method: Route, problems: Problems) -> Any:
         return fit_pooled(method, own) if own.prior.learns else method.fit(own)
 
     inputs = {"data": problems.data, "prior": problems.prior, "rows": problems.rows}
-    return method.guarded(fit, inputs, problems.prior, problems.k)
+    first = method.first_stage(problems.family, problems.prior, problems.k)
+    return first.guarded(fit, inputs, problems.prior, problems.k)
 
 
 def run_pieces(method: Route, pieces: Iterator[tuple[np.ndarray, Problems]], total: int) -> Any:

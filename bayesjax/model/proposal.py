@@ -3,8 +3,6 @@
 With third derivatives T of a whitened log density, a coordinate i has an sd that grows as
 exp(T_iij z_j / 2) with a later one, and a mean that moves as T_jji z_j^2 / 2. Those are a funnel
 and a banana, and both keep the map triangular, so that its Jacobian is known.
-
-A saved fit makes its points again by `points`, so changing what that gives changes the file format.
 """
 
 import math
@@ -19,7 +17,6 @@ from bayesjax.model.target import Affine, Start, Target
 from bayesjax.numerics.arrays import Array, cast, column_sums
 from bayesjax.numerics.linalg import invert_upper, lower_root
 from bayesjax.numerics.pytree import struct
-from bayesjax.storage.schema import saved_as
 
 SCRAMBLINGS = 8
 # Of every 16 points, how many come from each of three Normals, and by how much each is widened,
@@ -41,7 +38,6 @@ MAX_LEARNT = 24  # parameters, beyond which a round's points can tell only their
 MARGIN = 1.2
 
 
-@saved_as("proposal")
 @struct
 class Proposal:
     frame: Affine  # from the bent noise; its basis is lower triangular
@@ -98,6 +94,15 @@ def around_mode(start: Start, target: Target) -> Proposal:
         scale *= 1 + MARGIN / ((4 if target.is_transported else 2) * target.size)
         bends += jnp.triu(bends, 1) * (scale[None] - 1)
     return Proposal(Affine(shift, jnp.diag(scale)), _in_units(bends))
+
+
+def around(normal: Affine, target: Target) -> Proposal:
+    """With the moments of a Normal over the unconstrained parameters."""
+    inverse, identity = target.frame.inverse_basis(), jnp.eye(target.size, dtype=target.dtype)
+    own = normal.basis @ inverse
+    still = jnp.diag(~normal.basis.any(0)) @ target.frame.basis.T  # columns that repeat others
+    root = lower_root(own.T @ own + jnp.diag(still.any(0)) + 1e-6 * identity)
+    return Proposal(Affine((normal.base - target.frame.base) @ inverse, root), _in_units(0 * identity))
 
 
 def _shrunk(found: Array, towards: Array, noise: Array) -> Array:

@@ -232,6 +232,7 @@ class Start:
     single: Array = None  # whether float32 is precise enough for the log density
     rivals: Rivals | None = None  # None if the posterior can have one mode only
     probes: Array = None  # the gradients that `around_mode` needs, if a search has them
+    guess: Affine | None = None  # a Normal nearer to the posterior than the mode's is
 
     @property
     def several_modes(self) -> Array:

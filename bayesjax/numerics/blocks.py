@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesjax.numerics.arrays import Array, Shape, Vector
 
@@ -114,6 +115,11 @@ def total_size(blocks: Blocks) -> int:
 def places(blocks: Blocks) -> dict[Block, slice]:
     ends = accumulate(block.size for block in blocks)
     return {block: slice(end - block.size, end) for block, end in zip(blocks, ends, strict=True)}
+
+
+def marked(blocks: Blocks, test: Callable[[Block], bool]) -> np.ndarray:
+    """For each value, whether its block passes."""
+    return np.repeat(list(map(test, blocks)), [block.size for block in blocks])
 
 
 def split(blocks: Blocks, flat: Array) -> Draws:

@@ -1,11 +1,12 @@
 """What a representation of a posterior must give. All else is written once, against this."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 
 from bayesjax.engine.keys import Seed
-from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.arrays import Array, Shape
 from bayesjax.numerics.blocks import Block, Draws, Values
 from bayesjax.numerics.least_squares import Solution
 from bayesjax.numerics.pytree import replace, settings
@@ -110,6 +111,13 @@ class Form:
     def work(self, post: Any, rows: int) -> int:
         """The values that one problem makes to predict so many rows."""
         raise NotImplementedError
+
+    def by_stage(self, post: Any, run: Callable[..., Any], args: tuple, own: Shape) -> Any:
+        """`run(post, args, own)` for each part of the batch that has a representation of its own.
+
+        `own` is the batch shape of `args`.
+        """
+        return run(post, args, own)
 
     def require_current(self, post: Any) -> None:
         """Raise if what it would compute now is no longer the posterior that was fitted."""

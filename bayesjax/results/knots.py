@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from bayesjax.engine.axes import lift
 from bayesjax.numerics.arrays import Array, as_numbers, is_traced, namespace
-from bayesjax.numerics.blocks import Block
+from bayesjax.numerics.blocks import Block, Blocks, marked
 from bayesjax.numerics.histogram import histograms, quantiles
 from bayesjax.numerics.pytree import static, struct
 from bayesjax.numerics.special import library
@@ -17,6 +17,7 @@ from bayesjax.results.marginals import Summarised
 
 LEVELS = np.array([0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995, 0.999])
 SCORES = ndtri(LEVELS)
+GAPS = np.diff(SCORES)
 LAST = float(SCORES[-1])
 ENDS = (2, len(SCORES) - 3)  # the knots of the 95% interval
 NORMAL_DF = 1e6  # for a Normal tail; infinity would leave 0 times infinity
@@ -27,6 +28,10 @@ LIMITS = {"unit": (0.0, 1.0), "correlation": (-1.0, 1.0)}
 def is_logged(block: Block) -> bool:
     """Whether the block's knots are of its logarithm."""
     return block.constraint in ("positive", "spread")
+
+
+def logged_values(layout: Blocks) -> np.ndarray:
+    return marked(layout, is_logged)
 
 
 def tabulated(x: Float[Array, "p n"], weights: Float[Array, "n"]) -> Float[Array, "p knots"]:
@@ -90,6 +95,16 @@ class KnotMarginal(Summarised):
         value = xp.clip(value, *self.limits) if self.limits else value
         return xp.exp(value) if self.logged else value
 
+    def between_knots(self, scores: Float[Array, "m"]) -> Float[Array, "m"]:
+        """One value's quantiles at many Normal scores, with the outer pieces carried on."""
+        knots = self.knots.ravel()
+        pieces = np.r_[-np.inf, SCORES[1:-1]], np.r_[SCORES[1:-1], np.inf], SCORES[:-1], GAPS
+        low, high, start, gap = (a.astype(knots.dtype)[None] for a in pieces)
+        passed = (namespace(scores).clip(scores[:, None], low, high) - start) / gap
+        value = knots[0] + passed @ jnp.diff(knots)
+        value = jnp.clip(value, *self.limits) if self.limits else value
+        return jnp.exp(value) if self.logged else value
+
     @np.errstate(all="ignore")
     def score(self, x: Any) -> Array:
         xp, x = namespace(self, x), as_numbers(x, "x").astype(self.knots.dtype)
@@ -97,7 +112,7 @@ class KnotMarginal(Summarised):
         x, own = lift(x, x.shape, (1,) * rank), lift(self, self.centre.shape, (1,) * rank)
         x, knots = xp.log(xp.maximum(x, 0)) if self.logged else x, own.knots
         passed = xp.clip((x[..., None] - knots[..., :-1]) / _gap(xp.diff(knots)), 0, 1)
-        score = passed @ np.diff(SCORES).astype(knots.dtype) - LAST
+        score = passed @ GAPS.astype(knots.dtype) - LAST
         for side, edge in ((-1, knots[..., 0]), (1, knots[..., -1])):
             middle, width, start, rate = own._side(side)
             square = start + rate * xp.log1p(((x - middle) / width) ** 2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -93,12 +94,14 @@ class Posterior(Batch):
         self, fn: Callable[..., Any], *args: Any, batch: Shape | None = None, work: int = 0
     ) -> Any:
         self.form.require_current(self)
+        own = self.shape if batch is None else batch
+        return self.form.by_stage(self, partial(Posterior._by_bin, fn=fn, work=work), args, own)
+
+    def _by_bin(self, args: tuple, own: Shape, fn: Callable[..., Any], work: int) -> Any:
         levels = self.data.levels if self.is_multilevel else None
         if not isinstance(levels, Binned):
-            return super()._map(
-                fn, *args, batch=batch, work=work + (effects_work(self) if levels else 0)
-            )
-        own = self.shape if batch is None else batch
+            work += effects_work(self) if levels else 0
+            return super()._map(fn, *args, batch=own, work=work)
         both = broadcast_batches({"the posterior": self.shape, "the new input": own})
         args, parts = lift(args, own, both), list(by_bin(lift(self, self.shape, both), both))
         found = ((at, part._map(fn, *flat_take(args, both, at), work=work)) for at, part in parts)
@@ -156,7 +159,7 @@ class Posterior(Batch):
 
     @property
     def draws(self) -> Draws:
-        """`(..., chain, draw, *block)`: chains, draws among weighted points, or particles."""
+        """`(..., chain, draw, *block)`: chains, particles, or draws that stand for chains."""
         return self.form.samples(self).chains(self)
 
     @property

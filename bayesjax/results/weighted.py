@@ -1,4 +1,4 @@
-"""Weighted points that are made again from a key, with draws kept only where those did not do."""
+"""A joint posterior as weighted points, or as draws of equal weight."""
 
 from typing import Any
 
@@ -7,29 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from bayesjax.engine.keys import Seed
-from bayesjax.engine.shelf import Shelf
-from bayesjax.model.proposal import Proposal
-from bayesjax.numerics.arrays import Array, namespace
-from bayesjax.numerics.blocks import Block, constrained, places
+from bayesjax.model.target import Affine
+from bayesjax.numerics.arrays import Array
+from bayesjax.numerics.blocks import constrained
 from bayesjax.numerics.derivatives import nan_derivatives
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import lengths
-from bayesjax.results.knots import (
-    LIMITS,
-    NORMAL_DF,
-    KnotMarginal,
-    is_logged,
-    of_draws,
-    tabulated,
-    zero_score_of,
-)
+from bayesjax.results.knots import NORMAL_DF, KnotMarginal, of_draws, tabulated, zero_score_of
 from bayesjax.results.marginals import Marginal
-from bayesjax.results.points import PointForm, masked
-from bayesjax.results.samples import Samples, SamplesView, partly_known
+from bayesjax.results.points import masked
+from bayesjax.results.samples import Samples, SamplesView
+from bayesjax.results.tabulated import CHAINS, DRAWS, tail_df
 from bayesjax.storage.schema import saved_as
 
-CHAINS, DRAWS = 4, 500
 # A log weight is kept as a byte, in steps of this below the largest. The rounding costs 0.03% of
 # the effective draws, and a point with under 1e-7 of the largest weight is dropped.
 WEIGHT_STEP = 1 / 16
@@ -44,19 +34,6 @@ def from_bytes(stored: Array, dtype: Any) -> Array:
     """Weights that add up to 1."""
     weights = jnp.where(stored > 0, jnp.exp((stored.astype(dtype) - 255) * WEIGHT_STEP), 0)
     return weights / jnp.maximum(weights.sum(), 1)
-
-
-def _units(mean: Array, sd: Array, logged: Any) -> tuple[Array, Array]:
-    xp = namespace(mean)
-    size = xp.where(logged, mean, 1)
-    unit = xp.where(logged, xp.minimum(sd / size, 1), sd)
-    return xp.where(logged, xp.log(size), mean)[..., None], unit[..., None]
-
-
-def packed(knots: Array, mean: Array, sd: Array, logged: np.ndarray) -> Array:
-    """Standardised, so that float16 keeps them to a thousandth of an sd."""
-    centre, unit = _units(mean, sd, logged)
-    return ((knots - centre) / jnp.where(unit > 0, unit, 1)).astype(np.float16)
 
 
 def resampled(weights: Float[Array, "n"]) -> Array:
@@ -74,63 +51,19 @@ def resampled(weights: Float[Array, "n"]) -> Array:
 
 @saved_as("weighted")
 @struct
-class Weighted(PointForm):
-    """The unconstrained parameters are `proposal.frame` of its points, or of the shelf's draws."""
+class Weighted:
+    """The unconstrained parameters are `frame` of each column of `points`."""
 
-    mean: Array  # (..., p)
-    sd: Array
-    knots: Array  # (..., p, knots), from `packed`
-    zero_score: Array
-    proposal: Proposal
-    weights: Array  # (..., points), as bytes
-    seed: Seed
-    shelf: Shelf  # of (CHAINS * DRAWS, p + 1): a draw, and then whether it diverged
-    points: Array = None  # (..., p, points) in float16, if the proposal cannot make them again
-    df: Array = None  # (..., p), of the tails, if not from the rows
-
-    @property
-    def num_draws(self) -> int:
-        return CHAINS * DRAWS
+    frame: Affine
+    points: Array  # (..., p, points), so whitened that float16 will do
+    weights: Array  # (..., points), as bytes; None for draws, one chain after another
+    diverging: Array = None  # (..., points), for draws
 
     def view(self, post: Any) -> "WeightedView":
         return WeightedView(post)
 
-    def marginal(self, block: Block, part: slice, df: Array = NORMAL_DF) -> KnotMarginal:
-        batch = self.mean.shape[:-1]
-        mean, sd, score = (
-            a[..., part].reshape(batch + block.shape) for a in (self.mean, self.sd, self.zero_score)
-        )
-        knots = self.knots[..., part, :].reshape(*mean.shape, self.knots.shape[-1])
-        centre, unit = _units(mean, sd, is_logged(block))
-        xp, knots = namespace(sd), centre + unit * knots.astype(sd.dtype)
-        df = xp.broadcast_to(xp.asarray(df, sd.dtype)[(..., *[None] * len(block.shape))], sd.shape)
-        df = df if self.df is None else self.df[..., part].reshape(sd.shape)
-        return KnotMarginal(
-            mean, sd, knots, score, df, is_logged(block), LIMITS.get(block.constraint)
-        )
-
-    def block(self, post: Any, block: Block) -> Marginal:
-        found = self.marginal(block, places(post.layout)[block], _tail_df(post))
-        known = partly_known(post) if block.name == "coef" else None
-        return found if known is None else masked(found, known)
-
-    def work(self, post: Any, rows: int) -> int:
-        return super().work(post, rows) + 4 * CHAINS * DRAWS * post.size
-
-    def samples(self, post: Any) -> Samples:
-        return post.common._map(_samples, work=self.work(post, 0))
-
-
-def _tail_df(post: Any) -> Array:
-    """An unknown noise or dispersion gives the coefficients a Student t's tails."""
-    family = post.family
-    if len(family.predictors) > 1 or any(map(is_logged, family.blocks)):
-        return namespace(post.n).maximum(post.n - post.k, 1)
-    return NORMAL_DF
-
-
-def _samples(post: Any) -> Samples:
-    return WeightedView(post).form
+    def work(self, post: Any) -> int:
+        return 4 * CHAINS * DRAWS * post.size
 
 
 class WeightedView(SamplesView):
@@ -138,59 +71,48 @@ class WeightedView(SamplesView):
 
     def __init__(self, post: Any) -> None:
         super().__init__(post)
-        own, dtype, total = post.form, post.dtype, CHAINS * DRAWS
-        if (noise := own.points) is None:
-            noise = own.proposal.points(own.seed, len(own.weights))[0]
-        noise = noise.astype(dtype)
-        weights = from_bytes(own.weights, dtype)
-        drawn, diverging = noise.T[resampled(weights).ravel()], jnp.zeros(total, bool)
-        self.sets = [(noise, weights)]
-        if own.shelf.item is not None:
-            kept, item = own.shelf.slot >= 0, own.shelf.item.astype(dtype)
-            drawn, diverging = jnp.where(kept, item[:, :-1], drawn), kept & (item[:, -1] > 0)
-            self.sets.append((item[:, :-1].T, jnp.full(total, 1 / total, dtype)))
-        frame = own.proposal.frame
-        values = jax.vmap(lambda z: constrained(post.layout, frame(z)))(drawn)
+        own, total = post.form.joint, CHAINS * DRAWS
+        self.noise = own.points.astype(post.dtype)
+        self.weights = jnp.full(total, 1 / total, post.dtype)
+        drawn, diverging = self.noise.T, own.diverging
+        if own.weights is not None:
+            self.weights, diverging = from_bytes(own.weights, post.dtype), jnp.zeros(total, bool)
+            drawn = drawn[resampled(self.weights).ravel()]
+        values = jax.vmap(lambda z: constrained(post.layout, own.frame(z)))(drawn)
         values = jnp.where(post.usable, values, jnp.nan).reshape(CHAINS, DRAWS, -1)
-        self.form = Samples(values, diverging.reshape(CHAINS, DRAWS), own.mean, own.sd)
+        self.form = Samples(values, diverging.reshape(CHAINS, DRAWS), post.form.mean, post.form.sd)
 
-    def _of_points(self, A: Array, fn: Any, for_kept: Any = None) -> Any:
-        """The mean of each row of `A @ coef`, and `fn(centred, weights)`; or `for_kept` draws."""
-        frame, k = self.post.form.proposal.frame, self.post.k
+    def samples(self) -> Samples:
+        return self.form
 
-        def each(fn: Any, noise: Array, weights: Array) -> tuple:
-            values = A @ frame.basis[:, :k].T @ noise
-            mean = values @ weights
-            return A @ frame.base[:k] + mean, fn(values - mean[:, None], weights)
-
-        found = [each(f, *own) for f, own in zip((fn, for_kept or fn), self.sets, strict=False)]
-        kept = self.post.form.shelf.slot >= 0
-        return jax.tree.map(lambda a, b: jnp.where(kept, b, a), found[0], found[-1])
+    def _centred(self, A: Array) -> tuple[Array, Array]:
+        """The mean of each row of `A @ coef`, and how far from it each point lies."""
+        frame, k = self.post.form.joint.frame, self.post.k
+        values = A @ frame.basis[:, :k].T @ self.noise
+        mean = values @ self.weights
+        return A @ frame.base[:k] + mean, values - mean[:, None]
 
     def _moments(self, A: Array) -> tuple[Array, Array]:
-        return self._of_points(A, _sd)
+        mean, centred = self._centred(A)
+        return mean, lengths(centred * jnp.sqrt(self.weights)[None])
 
     @property
     def is_matched(self) -> bool:
         return True
 
     def combine(self, A: Array) -> Marginal:
-        def spread(centred: Array, weights: Array) -> tuple[Array, Array]:
-            sd = _sd(centred, weights)
+        (mean, sd), centred, form = self._moments(A), self._centred(A)[1], self.post.form
+        if form.joint.weights is None:
+            knots = of_draws(centred)
+        else:
             standard = centred / jnp.where(sd > 0, sd, 1)[:, None]
-            knots = tabulated(jax.lax.stop_gradient(standard), weights)
-            return sd, sd[:, None] * nan_derivatives(knots, standard)
-
-        mean, (sd, knots) = self._of_points(A, spread, lambda x, w: (_sd(x, w), of_draws(x)))
-        alone = zero_score_of(A, self.post.form.zero_score[: self.post.k])
-        df, own = jnp.full_like(sd, _tail_df(self.post)), self.post.form.df
-        if own is not None:
-            df = jnp.min(jnp.where(A != 0, own[None, : self.post.k], NORMAL_DF), axis=1)
+            knots = tabulated(jax.lax.stop_gradient(standard), self.weights)
+            knots = sd[:, None] * nan_derivatives(knots, standard)
+        alone = zero_score_of(A, form.zero_score[: self.post.k])
+        df = jnp.full_like(sd, tail_df(self.post))
+        if form.df is not None:
+            df = jnp.min(jnp.where(A != 0, form.df[None, : self.post.k], NORMAL_DF), axis=1)
         return masked(KnotMarginal(mean, sd, mean[:, None] + knots, alone, df), self.identifies(A))
 
     def covariance(self, A: Array) -> Array:
-        return self._of_points(A, lambda centred, weights: centred * weights[None] @ centred.T)[1]
-
-
-def _sd(centred: Array, weights: Array) -> Array:
-    return lengths(centred * jnp.sqrt(weights)[None])
+        return (centred := self._centred(A)[1]) * self.weights[None] @ centred.T

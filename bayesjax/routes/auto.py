@@ -1,50 +1,54 @@
 """The default where there is no closed form: for each problem, the cheapest stage that passes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.engine.axes import flat_take, put
+from bayesjax.engine.axes import flat_take
 from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.programs import Effort, compiling
-from bayesjax.engine.shelf import Shelf
-from bayesjax.engine.tiles import loop_tile
+from bayesjax.engine.ragged import assemble
+from bayesjax.engine.tiles import loop_tile, piece_size, slices
+from bayesjax.families.base import Family
 from bayesjax.model.among_modes import around_modes
-from bayesjax.model.proposal import Proposal, adapted, around_mode
-from bayesjax.model.target import Start, Target
-from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.model.proposal import Proposal, adapted, around, around_mode
+from bayesjax.model.target import Affine, Start, Target
+from bayesjax.numerics.arrays import Array, Shape, namespace
 from bayesjax.numerics.blocks import Values, places
 from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import Status, verdict, worst
+from bayesjax.priors.base import Prior
 from bayesjax.results.knots import LEVELS
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.results.weighted import CHAINS, DRAWS, Weighted
+from bayesjax.results.tabulated import CHAINS, DRAWS, Tabulated
 from bayesjax.routes import kept_draws, weighing
-from bayesjax.routes.base import Outcome, by_precision
+from bayesjax.routes.base import Outcome, Route, by_precision, regression_start, started
+from bayesjax.routes.ep import EP
 from bayesjax.routes.importance import Importance, Points, answer
 from bayesjax.routes.mcmc import MCMC
-from bayesjax.routes.sampler import SEEN_SHARE, Attempt, forgetting, span
+from bayesjax.routes.sampler import Attempt, span
+from bayesjax.routes.stages import Memory, Stage, escalate
 
-IMPORTANCE, ADAPTED, CHAINED = 1, 2, 3  # the stages
+PROPAGATED, IMPORTANCE, ADAPTED, CHAINED = range(4)  # the stages
 # With more parameters than this, even a slight departure from Normal leaves no weight effective.
 MAX_SIZE = 128
 # The second stage adapts on this many rounds of points, and then weighs so many times as many.
 ROUNDS, MORE_POINTS = 3, 8
 # One that had this share of its points effective may first try so many times as many.
 NEAR, NEAR_POINTS = 0.5, 3
-ADAPTED_TILE, CHAINED_TILE = 2, 8  # problems that run together, since few get so far
+ADAPTED_TILE = 2  # problems that run together, since few get so far
 # What weights saw counts unless their evidence is this much, in the log, below a later stage's.
 # They then lay where there is little mass.
 NEGLIGIBLE = 1.0
 
 
 @settings
-class Stage:
+class Weighing:
     rounds: int
     multiple: int
     modes: bool = False  # whether the points go round each of several modes
@@ -54,11 +58,11 @@ class _LastResort(MCMC, listed=False):
     """For the few problems that weights cannot serve, which the first attempt would not either."""
 
     def attempts(self, size: int, whitened: bool = True) -> Sequence[Attempt]:
-        first, second, last = super().attempts(size, whitened=False)
+        (first, second, last), tile = super().attempts(size, whitened=False), kept_draws.TILE
         # The two longest thin their chains less for the extra draws, and so take no longer.
         second = replace(second, effort=replace(second.effort, thin=second.effort.thin // 2))
         last = replace(last, static=replace(last.static, thin=last.static.thin // 2))
-        return [replace(first, tile=CHAINED_TILE), replace(second, tile=CHAINED_TILE), last]
+        return [replace(first, tile=tile), replace(second, tile=tile), last]
 
 
 # Such a posterior has long tails, whose ends take more draws to place than are kept.
@@ -66,7 +70,7 @@ LAST_RESORT = _LastResort(num_chains=CHAINS, num_draws=2 * DRAWS)
 
 
 class Auto(Importance):
-    """`Importance`; then more points, adapted to the first; then `MCMC`'s attempts.
+    """`EP` where it applies, or else `Importance`; then more points, adapted; then `MCMC`.
 
     Each stage runs only for the problems that still fail, and `diagnostics.stage` says which gave
     the answer. Under a prior with scales of its own, or with over 128 parameters, it starts at
@@ -79,6 +83,9 @@ class Auto(Importance):
     def last_resort(self) -> MCMC:
         return LAST_RESORT
 
+    def first_stage(self, family: Family, prior: Prior, k: int) -> Route:
+        return EP() if EP.applies(family, prior, k) else self
+
     def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
         return super().values_held(size, curved or size > MAX_SIZE)
 
@@ -88,71 +95,103 @@ class Auto(Importance):
             return post.status
         return np.where(earlier.diagnostics.stage == CHAINED, MCMC().recalled(earlier, post), 0)
 
+    def solve_regressions(
+        self, inputs: tuple, seed: Seed, batch: Shape, dtype: np.dtype, size: int, k: int
+    ) -> tuple[Outcome, Any]:
+        if not EP.applies(inputs[2], inputs[1], k):
+            return super().solve_regressions(inputs, seed, batch, dtype, size, k)
+        return EP().solve_regressions(inputs, seed, batch, dtype, size, k, self._after_ep)
+
+    def _after_ep(self, found: Outcome, inputs: tuple, seed: Seed) -> Outcome:
+        def piece(inputs: tuple, seed: Seed, earlier: Outcome) -> Outcome:
+            dtype = earlier.form.mean.dtype
+            start = started(regression_start, inputs, seed, earlier.status.shape, dtype)
+            if not inputs[2].blocks and __import__("os").environ.get("G"):
+                own = earlier.form.joint
+                start = replace(start, guess=Affine(own.mean[:, 0], own.basis[:, 0]))
+            first = self._weighing(Weighing(0, 2), IMPORTANCE, None, start, seed, earlier)
+            return _with_own_status(start, self._escalated(first, start, seed, None))
+
+        def later(inputs: tuple, seed: Seed, earlier: Outcome) -> Outcome:
+            (count,), size = earlier.status.shape, earlier.form.mean.shape[-1]
+            parts = slices(count, piece_size(self.values_held(size)[0], 1))
+            every, given = np.arange(count), (inputs, seed, earlier)
+            each = ((every[at], piece(*flat_take(given, (count,), every[at]))) for at in parts)
+            return assemble(count, each)
+
+        return escalate(_as_independent(found), [Stage(later)], (inputs, seed))
+
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
         if start.target.has_own_scales or start.target.size > MAX_SIZE:
             with compiling(Effort.FULL):  # long chains run for longer than they compile
                 return _staged(MCMC().run(self.expanded(start), seed, batch, shared), CHAINED)
-        found = _staged(self.weighed(start, seed, shared), IMPORTANCE)
-        if is_traced(found) or not len(failed := np.flatnonzero(np.asarray(found.status))):
-            return self.finished(start, found)
-        own, own_seed, first = flat_take((start, seed, found), batch, failed)
-        later = self._later(own, own_seed, first, jax.tree.map(np.asarray, shared))
-        return self.finished(start, put(found, batch, failed, later, in_place=True))
+        first = _staged(self.weighed(start, seed, shared), IMPORTANCE)
+        return self.finished(start, self._escalated(first, start, seed, shared))
 
-    def _more(self, start: Start, seed: Seed, seen: list, stage: Stage, shared: Any) -> Outcome:
-        fn = _among_modes if stage.modes else _adapted
+    def _escalated(self, first: Outcome, start: Start, seed: Seed, shared: Any) -> Outcome:
+        target = start.target
+
+        def near(start: Start, _: Seed, found: Outcome) -> Array:
+            """Such a target often just misses, with a proposal that adapting would not better."""
+            close = found.checks.effective_draws > NEAR * self.num_points
+            return close & (target.is_transported or target.is_curved)
+
+        def rivalled(start: Start, *_: Any) -> Array:
+            """Only draws, which a curved target keeps, can hold a marginal with several modes."""
+            return np.asarray(start.several_modes) & target.is_curved
+
+        def weigh(*settings: Any) -> Any:
+            return partial(self._weighing, Weighing(*settings), ADAPTED, shared)
+
+        stages = [
+            Stage(weigh(0, NEAR_POINTS), near),
+            Stage(weigh(ROUNDS, MORE_POINTS)),
+            Stage(weigh(0, MORE_POINTS, True), rivalled),
+            Stage(partial(self._chains, shared)),
+        ]
+        return escalate(first, stages, (start, seed), Memory(partial(_span, target), NEGLIGIBLE))
+
+    def _weighing(
+        self, how: Weighing, stage: int, shared: Any, start: Start, seed: Seed, earlier: Outcome
+    ) -> Outcome:
+        fn, shared = _among_modes if how.modes else _adapted, jax.tree.map(np.asarray, shared)
 
         def call(start: Start, seed: Seed, single: bool) -> Outcome:
-            common = Points(self.num_points, single), stage, shared
+            common = Points(self.num_points, single), how, shared
             tile = min(ADAPTED_TILE, loop_tile(start.target.cost))
-            return self._map(fn, start, seed.fold(0, 4), shared=common, tile=tile, label=None)
+            seed = seed.fold(0, 2 + stage)
+            return self._map(fn, start, seed, shared=common, tile=tile, label=None)
 
-        found = _staged(kept_draws.stocked(by_precision(call, start, seed)), ADAPTED)
-        return _recalling(start.target, found, seen)
+        return _in_place_of(earlier, by_precision(call, start, seed), stage)
 
-    def _later(self, start: Start, seed: Seed, first: Outcome, shared: Any) -> Outcome:
-        """For a flat batch that has failed the `first` stage."""
-        batch, seen, found = start.status.shape, [_seen(start.target, first)], first
-        # Such a target often just misses, with a proposal that adapting would not better.
-        near = first.checks.effective_draws > NEAR * self.num_points
-        near &= start.target.is_transported or start.target.is_curved
-        # Only draws, which a curved target keeps, can hold a marginal with several modes.
-        rivalled = np.asarray(start.several_modes) & start.target.is_curved
-        stages = (
-            (Stage(0, NEAR_POINTS), near),
-            (Stage(ROUNDS, MORE_POINTS), True),
-            (Stage(0, MORE_POINTS, modes=True), rivalled),
-        )
-        for stage, wanted in stages:
-            if len(at := np.flatnonzero(wanted & (found.status != 0))):
-                seen += [_seen(start.target, found)] if stage.modes else []
-                own, earlier = flat_take(((start, seed, seen), found.checks), batch, at)
-                found = put(found, batch, at, self._more(*own, stage, shared).after(earlier))  # type: ignore[call-arg]
-        if not len(failed := np.flatnonzero(found.status)):
-            return found
-        given = start, seed, found.form, found.checks, [*seen, _seen(start.target, found)]
-        start, seed, form, earlier, seen = flat_take(given, batch, failed)
-        fresh = self.expanded(replace(start, status=0 * start.status))
-        again = self.last_resort.run(fresh, seed, failed.shape, shared)
-        again = _recalling(start.target, _staged(again, CHAINED), seen).after(earlier)
-        if isinstance(form, Weighted):
-            empty = replace(form, shelf=Shelf(form.shelf.slot))
-            options: dict = {
-                "shared": (kept_draws.Layout(start.target.layout),),
-                "tile": CHAINED_TILE,
-            }
-            form = map_problems(
-                kept_draws.of_chains,
-                failed.shape,
-                again.form,
-                empty,
-                dtype=form.mean.dtype,
-                **options,
-            )
+    def _chains(self, shared: Any, start: Start, seed: Seed, earlier: Outcome) -> Outcome:
+        fresh, batch = self.expanded(replace(start, status=0 * start.status)), start.status.shape
+        found = self.last_resort.run(fresh, seed, batch, jax.tree.map(np.asarray, shared))
+        if isinstance(earlier.form, Tabulated):
+            form = kept_draws.of_chains(found.form, start.target.layout)
         else:
-            form = map_problems(kept_draws.halved, failed.shape, again.form, dtype=form.mean.dtype)
-        again = kept_draws.stocked(replace(again, form=form))
-        return put(found, batch, failed, again, in_place=True)
+            form = map_problems(kept_draws.thinned, batch, found.form, dtype=found.form.mean.dtype)
+        return _in_place_of(earlier, replace(found, form=form), CHAINED)
+
+
+def _with_own_status(start: Start, found: Outcome) -> Outcome:
+    return replace(found, status=worst(start.status, found.status))
+
+
+def _in_place_of(earlier: Outcome, found: Outcome, stage: int) -> Outcome:
+    form = found.form.over(earlier.form) if isinstance(found.form, Tabulated) else found.form
+    found = _staged(found, stage)
+    return Outcome(form, earlier.checks | found.checks, found.status)
+
+
+def _as_independent(found: Outcome) -> Outcome:
+    """EP's outcome, with the diagnostics that its `draws` have by being independent."""
+    each, own = 0 * found.form.mean + 1, 0 * found.checks.log_evidence + 1
+    count = CHAINS * DRAWS
+    checks = Values(rhat=each, ess_bulk=count * each, ess_tail=count * each)
+    checks |= {"effective_draws": count * own, "pareto_k": 0 * own}
+    staged = _staged(replace(found, checks=found.checks | checks), PROPAGATED)
+    return replace(staged, checks=staged.checks | found.checks)
 
 
 def _staged(found: Outcome, stage: int) -> Outcome:
@@ -168,7 +207,6 @@ def _staged(found: Outcome, stage: int) -> Outcome:
 
 
 def _span(target: Target, form: Any, share: float) -> np.ndarray:
-    """`(2, problems, values)`: the quantiles at `share` from each end."""
     if isinstance(form, Samples):
         return span(form, share)
     ends = [max(share, LEVELS[0]), 1 - max(share, LEVELS[0])]
@@ -176,23 +214,7 @@ def _span(target: Target, form: Any, share: float) -> np.ndarray:
     return np.concatenate([each.reshape(2, len(form.mean), -1) for each in spans], axis=2)
 
 
-def _seen(target: Target, found: Outcome) -> tuple[np.ndarray, np.ndarray]:
-    """Where a stage found mass, with the problems first, and how much."""
-    return _span(target, found.form, SEEN_SHARE).swapaxes(0, 1), found.checks.log_evidence
-
-
-def _recalling(
-    target: Target, found: Outcome, seen: list[tuple[np.ndarray, np.ndarray]]
-) -> Outcome:
-    """Flag the answers that do not reach where earlier stages found mass."""
-    status, reach = found.status, _span(target, found.form, 0)
-    for where, evidence in seen:
-        counts = ~(evidence <= found.checks.log_evidence - NEGLIGIBLE)
-        status = worst(status, np.where(counts, forgetting(where.swapaxes(0, 1), reach), 0))
-    return replace(found, status=status)
-
-
-def _adapted(start: Start, seed: Seed, points: Points, stage: Stage, shared: Any) -> Outcome:
+def _adapted(start: Start, seed: Seed, points: Points, how: Weighing, shared: Any) -> Outcome:
     target = start.target.given(shared).finer()
 
     def adapt(number: Array, proposal: Proposal) -> Proposal:
@@ -200,22 +222,16 @@ def _adapted(start: Start, seed: Seed, points: Points, stage: Stage, shared: Any
         bent, log_weights, _ = weighing.log_weights(target, proposal, *own)
         return adapted(proposal, bent.astype(log_weights.dtype), log_weights)
 
-    proposal = around_mode(start, target)
-    proposal = jax.lax.fori_loop(0, stage.rounds, adapt, proposal) if stage.rounds else proposal
-    more = replace(points, count=stage.multiple * points.count)
-    found, bent, weights = answer(start, target, proposal, seed, more, kept=False)
-    found = found.after(Values(evaluations=stage.rounds * points.count))
-    if target.is_curved:
-        return found
-    form = replace(found.form, weights=jnp.zeros(points.count, np.uint8))
-    if form.points is not None:
-        form = replace(form, points=jnp.zeros_like(form.points[:, : points.count]))
-    return replace(found, form=kept_draws.among_points(form, bent.T, weights))
+    proposal = around_mode(start, target) if start.guess is None else around(start.guess, target)
+    proposal = jax.lax.fori_loop(0, how.rounds, adapt, proposal) if how.rounds else proposal
+    more = replace(points, count=how.multiple * points.count)
+    found = answer(start, target, proposal, seed, more, kept=False)
+    return found.after(Values(evaluations=how.rounds * points.count))
 
 
-def _among_modes(start: Start, seed: Seed, points: Points, stage: Stage, shared: Any) -> Outcome:
+def _among_modes(start: Start, seed: Seed, points: Points, how: Weighing, shared: Any) -> Outcome:
     target = start.target.given(shared)
     proposal, complete = around_modes(target, seed.fold(1))
-    more = replace(points, count=stage.multiple * points.count)
-    found = answer(start, target, proposal, seed, more, kept=False)[0]
+    more = replace(points, count=how.multiple * points.count)
+    found = answer(start, target, proposal, seed, more, kept=False)
     return replace(found, status=worst(found.status, verdict({Status.SEVERAL_MODES: ~complete})))

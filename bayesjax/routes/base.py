@@ -40,7 +40,8 @@ from bayesjax.reduce.rows import Rows
 from bayesjax.results.normal import NORMAL_POINTS, Normal
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.routes import normal_check
+from bayesjax.results.tabulated import Tabulated
+from bayesjax.routes import kept_draws, normal_check
 from bayesjax.storage.checkpoint import remembered
 from bayesjax.storage.schema import saved_as
 
@@ -146,6 +147,10 @@ class Route(Plugin, make=settings):
         work = normal_check.values_held(start.target)
         return self._map(_checked_normal, start, seed, shared=(self, shared), work=work)
 
+    def first_stage(self, family: Family, prior: Prior, k: int) -> "Route":
+        """The route that every problem takes, and that is all a traced call runs."""
+        return self
+
     def is_differentiable(self, prior: Any, k: int) -> bool:
         """Under a prior on k coefficients; or, if that is None, for a NumPyro model."""
         return False
@@ -157,8 +162,9 @@ class Route(Plugin, make=settings):
         under = "" if prior is None else f" under {type(prior).__name__}"
         message = (
             f"This fit by {type(self).__name__}{under} has no derivative. Exact(), EP() and "
-            "Laplace() have one, but not with varying effects, pooling, bounded coefficients or "
-            "Horseshoe. To hold the fit constant, pass it through jax.lax.stop_gradient."
+            "Laplace() have one, as has the default where it starts with either of the first two, "
+            "but not with varying effects, pooling, bounded coefficients or Horseshoe. To hold "
+            "the fit constant, pass it through jax.lax.stop_gradient."
         )
         return refusing_derivatives(fit(held_fixed(inputs)), inputs, message)
 
@@ -201,39 +207,6 @@ class Route(Plugin, make=settings):
             return self._map(_expanded, start, shared=(), label=None)
         return replace(start, single=None) if start.target.is_transported else start
 
-    def solve_piece(
-        self,
-        prepare: Callable[..., Start],
-        inputs: tuple,
-        seed: Seed,
-        batch: Shape,
-        dtype: np.dtype,
-        size: int,
-        shared: Any,
-        tile: int | None,
-    ) -> tuple[Outcome, Any]:
-        """`solve`, for as many problems as memory holds."""
-        cost = _values_each(inputs, batch)
-        common = (np.zeros((), dtype), shared)
-        start = map_problems(
-            prepare,
-            batch,
-            *inputs,
-            seed,
-            shared=common,
-            dtype=dtype,
-            tile=tile or loop_tile(cost),
-            work=SEARCH_COPIES * cost,
-        )
-        start = start if self.weighs_points else self.expanded(start)
-        found = self.run(start, seed, batch, shared)
-        if (start.target.is_curved or start.target.is_transported) and isinstance(
-            found.form, Normal
-        ):
-            options: dict = {"work": NORMAL_POINTS * size, "label": None}
-            found = self._map(_as_points, start, found, shared=(shared,), **options)
-        return found, self.kept(start.summary)
-
     def solve(
         self,
         prepare: Callable[..., Start],
@@ -249,10 +222,38 @@ class Route(Plugin, make=settings):
 
         `tile` is how many problems share a search on a CPU, if not as many as their size allows.
         """
+
+        def piece(inputs: tuple, seed: Seed, batch: Shape, shared: Any) -> tuple[Outcome, Any]:
+            start = started(prepare, inputs, seed, batch, dtype, shared, tile)
+            start = start if self.weighs_points else self.expanded(start)
+            found, target = self.run(start, seed, batch, shared), start.target
+            if (target.is_curved or target.is_transported) and isinstance(found.form, Normal):
+                options: dict = {"work": NORMAL_POINTS * size, "label": None}
+                found = self._map(_as_points, start, found, shared=(shared,), **options)
+            return found, self.kept(start.summary)
+
+        return self.in_pieces(piece, inputs, seed, batch, size, shared)
+
+    def solve_regressions(
+        self, inputs: tuple, seed: Seed, batch: Shape, dtype: np.dtype, size: int, k: int
+    ) -> tuple[Outcome, Any]:
+        """`solve`, for the data, prior and family of models with no varying effects."""
+        return self.solve(regression_start, inputs, seed, batch, dtype, size)
+
+    def in_pieces(
+        self,
+        solve: Callable[..., tuple[Outcome, Any]],
+        inputs: tuple,
+        seed: Seed,
+        batch: Shape,
+        size: int,
+        shared: Any = None,
+    ) -> tuple[Outcome, Any]:
+        """`solve(inputs, seed, batch, shared)`, for as many problems at a time as memory holds."""
         cost = _values_each(inputs, batch)
 
         def some(inputs: tuple, seed: Seed, batch: Shape) -> tuple[Outcome, Any]:
-            return self.solve_piece(prepare, inputs, seed, batch, dtype, size, shared, tile)
+            return solve(inputs, seed, batch, shared)
 
         if is_traced(inputs, seed, shared) or devices.batch_sharding(inputs, len(batch)):
             return some(inputs, seed, batch)
@@ -292,7 +293,7 @@ class Route(Plugin, make=settings):
             found, summary = self.solve(start_multilevel, inputs, *given)
             summary = keeping(summary)
         else:
-            found, summary = self.solve(_start, inputs, *given)
+            found, summary = self.solve_regressions(inputs, *given, problems.k)
         status = found.status
         if problems.prior.is_population:
             mean, own = found.form.mean, (np.asarray(isinstance(found.form, Normal)),)
@@ -360,6 +361,9 @@ class Route(Plugin, make=settings):
         )
         earlier = flat_take(replace(post, learnt=None), post.shape, where)
         status, form = worst(again.status, self.recalled(earlier, again)), again.form
+        if isinstance(form, Tabulated) and type(form.joint) is not type(post.form.joint):
+            draws = kept_draws.of_chains(form.samples(again), again.layout).joint
+            form = replace(form, joint=draws).over(earlier.form)
         # A fit that an earlier release saved has fewer diagnostics, and predicts in its own way.
         form = replace(form, matched=post.form.matched) if isinstance(form, Samples) else form
         known = earlier.diagnostics | again.diagnostics
@@ -385,7 +389,21 @@ def _expanded(start: Start) -> Start:
     return replace(start, target=target, status=status, single=None, probes=None)
 
 
-def _start(data: Any, prior: Any, family: Any, seed: Seed, like: Array, shared: None) -> Start:
+def started(
+    prepare: Callable[..., Start],
+    inputs: tuple,
+    seed: Seed,
+    batch: Shape,
+    dtype: np.dtype,
+    shared: Any = None,
+    tile: int | None = None,
+) -> Start:
+    cost, common = _values_each(inputs, batch), (np.zeros((), dtype), shared)
+    options: dict = {"tile": tile or loop_tile(cost), "work": SEARCH_COPIES * cost}
+    return map_problems(prepare, batch, *inputs, seed, shared=common, dtype=dtype, **options)
+
+
+def regression_start(data: Any, prior: Any, family: Any, _: Seed, like: Array, __: None) -> Start:
     return start_regression(data, prior, family, like)
 
 

@@ -1,6 +1,6 @@
-"""The EP route: a regression as a latent Gaussian model, and a verdict on its corrected answer."""
+"""The EP route: a verdict on each problem's corrected answer, and that answer as a result."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,67 +10,84 @@ import numpy as np
 from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
 from bayesjax.engine.mapping import map_problems
+from bayesjax.engine.programs import Effort, compiling, loop_effort
 from bayesjax.engine.tiles import loop_tile
 from bayesjax.families.base import Family
 from bayesjax.model.ep import solver
-from bayesjax.model.ep.sweeps import Latent
-from bayesjax.model.observed import observe
-from bayesjax.model.rough import linearised_fit, rough_status
-from bayesjax.model.scales import density_of
+from bayesjax.model.ep.hyperparameter import SCORES as NODES
+from bayesjax.model.ep.latent import Regression, as_latent, near
+from bayesjax.model.far_tails import ENOUGH
+from bayesjax.model.mode import find_mode, whiten
 from bayesjax.model.start import MAX_DENSITY_ROUNDING, ProblemSummary
-from bayesjax.numerics.arrays import Array, Shape, has_jax, is_traced
-from bayesjax.numerics.blocks import Values
+from bayesjax.model.target import Start
+from bayesjax.numerics.arrays import Array, Shape, cast, has_jax, is_traced
+from bayesjax.numerics.blocks import MAPS, Block, Values, total_size
 from bayesjax.numerics.cumulants import count_packed
 from bayesjax.numerics.derivatives import nan_derivatives
-from bayesjax.numerics.pytree import replace
+from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.priors.base import Prior
 from bayesjax.reduce.rows import Rows
+from bayesjax.results.knots import SCORES, is_logged
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.skewed import Skewed
+from bayesjax.results.tabulated import Tabulated, standardised
 from bayesjax.routes import brief
 from bayesjax.routes.base import Outcome, Problems, Route
 from bayesjax.routes.far_tails import is_far, zero_scores
+from bayesjax.routes.stages import Stage, escalate
 
 # The third cumulants take k^3 / 6 values a problem, and n k^3 operations.
 MAX_COLUMNS = 64
 # Interval ends begin to be 0.3 sd off where the corrections add over 0.6 to a variance.
 MAX_CORRECTION = 0.5
+# A far tail is found in float32 if rounding would move its logarithm by less than about this.
+MAX_TAIL_ROUNDING = 0.02
+
+
+@settings
+class _Way:
+    name: str  # of a function in `solver`
+    precise: bool
+
+
+@settings
+class _Precision:
+    dtype: Any
 
 
 class EP(Route):
     """Expectation propagation, with corrections that restore the posterior's width and skew.
 
-    It suits a family that is log-concave and has no parameter of its own, as the Bernoulli,
-    binomial and Poisson are, under a Normal or flat prior. The answer is deterministic and can be
-    differentiated. The status is `poor_approximation` where the corrections are too large to trust,
-    or the sweeps do not settle.
+    It suits a family that is log-concave in its one linear predictor, under a Normal or flat prior,
+    and integrates over a dispersion. The answer is deterministic and can be differentiated. The
+    status is `poor_approximation` where the corrections are too large to trust, or the sweeps do
+    not settle.
     """
 
     needs_key = False
     reaches_tails = True
     fits_models = False
-    columns = ("correction", "mismatch")
+    columns = ("correction", "mismatch", "strain")
+
+    @staticmethod
+    def applies(family: Family, prior: Prior, k: int) -> bool:
+        return not _objection(family, prior) and k <= MAX_COLUMNS
 
     def check(self, family: Family, prior: Prior) -> None:
-        if not family.log_concave or family.blocks or len(family.predictors) > 1:
-            raise ValueError(
-                "EP needs a log-concave family with no parameter of its own, such as bernoulli, "
-                f"binomial or poisson, and not {family.name}; leave method out"
-            )
-        if prior.is_multilevel or not prior.is_normal:
-            raise ValueError(
-                "EP needs Normal or flat priors on the coefficients, and no varying effects, "
-                f"which this {type(prior).__name__} does not give; leave method out"
-            )
+        if objection := _objection(family, prior):
+            raise ValueError(f"EP needs {objection}; leave method out")
 
     def is_differentiable(self, prior: Any, k: int) -> bool:
         return True
 
+    def first_stage(self, family: Family, prior: Prior, k: int) -> Route:
+        if k > MAX_COLUMNS:
+            raise ValueError(f"EP takes up to {MAX_COLUMNS} columns, not {k}; leave method out")
+        return self
+
     def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
-        if size > MAX_COLUMNS:
-            raise ValueError(f"EP takes up to {MAX_COLUMNS} columns, not {size}; leave method out")
-        return 3 * size**3, count_packed(size) + 3 * size**2
+        return size**3, count_packed(size) // 2 + size * (3 * size + 15)
 
     def gradients(self, size: int) -> int:
         return 8 * size
@@ -79,77 +96,131 @@ class EP(Route):
         fit = super().fit
         return brief.fitted(fit, problems) if brief.suits(problems) else fit(problems)
 
-    def solve_piece(
-        self, prepare: Any, inputs: tuple, seed: Seed, batch: Shape, dtype: np.dtype, *_: Any
+    def solve_regressions(
+        self,
+        inputs: tuple,
+        seed: Seed,
+        batch: Shape,
+        dtype: np.dtype,
+        size: int,
+        k: int,
+        later: Callable[[Outcome, tuple, Seed], Outcome] = lambda found, *_: found,
     ) -> tuple[Outcome, Any]:
-        (n, k), like = inputs[0].X.shape[-2:], np.zeros((), dtype)
-        options: dict = {"dtype": dtype, "tile": loop_tile(n * k), "work": n * k * (k + 16)}
-        # JAX input in float64 asks for a function that is smooth to that precision.
-        fn = _converged if has_jax(inputs) and dtype == np.float64 else _by_either
-        found, summary = map_problems(fn, batch, *inputs, shared=(like,), label="EP", **options)
-        if is_traced(found):
+        """`later` may give the problems that fail to further stages."""
+        # A caller who has turned on 64-bit types may be taking finite differences.
+        precise = dtype == np.float64 and jax.dtypes.canonicalize_dtype(float) == dtype
+
+        def solve(name: str, inputs: tuple, batch: Shape, **options: Any) -> Any:
+            return _each(_fit, inputs, batch, dtype, _Way(name, precise), **options)
+
+        def again(inputs: tuple, _: Array, earlier: Outcome) -> Outcome:
+            return solve("stable", inputs, earlier.status.shape, tile=1)[0]
+
+        def piece(inputs: tuple, seed: Seed, batch: Shape, _: None) -> tuple[Outcome, Any]:
+            # NumPy input compiles the fallback only if some problem needs it.
+            first = "either" if has_jax(inputs) else "fast"
+            found, summary, own = solve(first, inputs, batch, label="EP")
+            # What few problems need takes longer to compile than to run.
+            with compiling(min(loop_effort(), Effort.MODERATE)):
+                stable = Stage(again, lambda _, stands, __: ~stands)
+                found = later(escalate(found, [stable], (inputs, own.stands)), inputs, seed)
+            found = replace(found, status=worst(own.status, found.status))
+            if not is_traced(found):
+                found = replace(found, form=_with_far_tails(found, inputs, own.magnitude))
             return found, summary
-        # Three cumulants say little of far tails, so those come from the mode.
-        far = is_far(found.form.marginal(is_usable(found.status)[..., None]).knots).reshape(-1, k)
-        if len(at := np.flatnonzero(far.any(1))):
-            own = flat_take((*inputs, seed), batch, at)
-            start = map_problems(prepare, at.shape, *own, shared=(like, None), **options)
-            scores = put(found.form.zero_score, batch, at, zero_scores(start, far[at]))
-            found = replace(found, form=replace(found.form, zero_score=scores))
-        return found, summary
+
+        return self.in_pieces(piece, inputs, seed, batch, size)
 
 
-def _by_either(rows: Rows, prior: Prior, family: Family, like: Array) -> tuple[Outcome, Any]:
-    return _fit(solver.posterior, rows, prior, family, like.dtype)
+def _objection(family: Family, prior: Prior) -> str:
+    concave = family.log_concave or family.log_concave_in_eta
+    plain = len(family.predictors) == 1 and not (family.has_intercept or family.reduces)
+    if not (concave and plain and total_size(family.blocks) <= 1):
+        return (
+            "a family that is log-concave in one linear predictor, with at most one parameter of "
+            f"its own, such as bernoulli, poisson or gamma, and not {family.name}"
+        )
+    if prior.is_multilevel or not prior.is_normal:
+        return (
+            "Normal or flat priors on the coefficients, and no varying effects, "
+            f"which this {type(prior).__name__} does not give"
+        )
+    return ""
 
 
-def _converged(rows: Rows, prior: Prior, family: Family, like: Array) -> tuple[Outcome, Any]:
-    return _fit(solver.converged, rows, prior, family, like.dtype)
-
-
-def _fit(solve: Any, rows: Rows, prior: Prior, family: Family, dtype: Any) -> tuple[Outcome, Any]:
-    """One problem, in the coordinates z that least squares whitens: coef = base + root @ z."""
-    data = observe(rows, family, dtype)
-    density = density_of(prior, data, family)[0]
-    rough = linearised_fit(data, family, density)[0]
-    status, rows, (P, p, log_det) = rough_status(data, density, rough), data.rows, density.rows()
-    # A column that repeats others touches nothing, and its z gets a standard Normal prior.
-    dropped, log_2pi = (jnp.diagonal(rough.root) == 0).astype(dtype), math.log(2 * math.pi)
-    mixing, gap = P @ rough.root, p - P @ rough.coef
-    model = Latent(
-        columns=rough.root.T @ rows.X.T,
-        centre=rows.X @ rough.coef + rows.offset,
-        precision=mixing.T @ mixing + jnp.diag(dropped),
-        pull=gap @ mixing,
-        rows=replace(rows, X=None, offset=None),
-        power=data.power,
-        family=family,
-        improper=bool(density.flat.any()),
+def _each(fn: Any, inputs: tuple, batch: Shape, dtype: np.dtype, how: Any, **options: Any) -> Any:
+    (n, k), parts = inputs[0].X.shape[-2:], len(NODES) if inputs[2].blocks else 1
+    options = {"tile": loop_tile(parts * n * k), "work": parts * n * k * (k + 16)} | options
+    return map_problems(
+        fn, batch, *inputs, shared=(np.zeros((), dtype), how), dtype=dtype, **options
     )
-    found = solve(_harmless_unless(is_usable(status), model))
-    constant = data.log_constant + log_det - rough.log_det - gap @ gap / 2
-    constant -= (int((~density.flat).sum()) + dropped.sum()) * log_2pi / 2
 
-    answer = rough.coef + rough.root @ found.mean, found.basis @ rough.root.T, found.cumulants
-    lost = ~jnp.isfinite(found.mismatch + found.basis.sum())
-    form = Skewed.of(*jax.tree.map(lambda a: jnp.where(lost, 0, a), answer))
+
+def _fit(rows: Rows, prior: Prior, family: Family, like: Array, way: _Way) -> tuple:
+    """One problem's outcome, with the status of EP's own checks; its summary; and the rest."""
+    own = as_latent(rows, prior, family, like.dtype)
+    found, usable = getattr(solver, way.name)(own.model, way.precise), is_usable(own.status)
+    found, stands = found if way.name == "fast" else (found, True)
     close = (found.correction < MAX_CORRECTION) & (found.mismatch < solver.MAX_MISMATCH)
+    close &= found.strain < 1
     failed = {
-        Status.NO_MODE: lost,
-        Status.POOR_APPROXIMATION: ~close,
-        Status.ILL_CONDITIONED: found.rounding > MAX_DENSITY_ROUNDING,
+        Status.NO_MODE: found.mismatch == jnp.inf,
+        Status.POOR_APPROXIMATION: ~(close & stands & jnp.isfinite(found.basis.sum())),
+        Status.ILL_CONDITIONED: found.magnitude * jnp.finfo(like.dtype).eps > MAX_DENSITY_ROUNDING,
     }
-    checks = Values(correction=found.correction, mismatch=found.mismatch)
+    status = jnp.where(usable, verdict(failed), 0)
+    usable &= is_usable(status)
+    checks = Values(correction=found.correction, mismatch=found.mismatch, strain=found.strain)
     checks = nan_derivatives(checks, found.log_evidence)
-    checks["log_evidence"] = found.log_evidence + constant
-    outcome = Outcome.judged(form, checks, worst(status, verdict(failed)))
-    return outcome, ProblemSummary(data.n, rough, None).slim()
+    checks |= {"log_evidence": found.log_evidence + own.log_constant, "evaluations": jnp.nan * like}
+    checks = jax.tree.map(lambda a: jnp.where(usable, a, jnp.nan), checks)
+    rest = Values(status=own.status, magnitude=found.magnitude, stands=jnp.asarray(stands))
+    summary = ProblemSummary(own.n, own.fit, None).slim()
+    return Outcome(_form(own, found, usable), checks, status), summary, rest
 
 
-def _harmless_unless(sound: Array, model: Latent) -> Latent:
-    """A standard Normal in place of a problem that has no answer, which then costs no sweeps."""
-    identity = jnp.eye(len(model.pull), dtype=model.pull.dtype)
-    zeroed = {
-        n: jnp.where(sound, getattr(model, n), 0) for n in ("columns", "centre", "pull", "power")
-    }
-    return replace(model, precision=jnp.where(sound, model.precision, identity), **zeroed)
+def _form(own: Regression, found: solver.Mixture, usable: Array) -> Tabulated:
+    """Where the sweeps lost their way, least squares stands in."""
+    fit, parts = own.fit, (found.shares, found.mean, found.basis, found.cumulants)
+    sound = jnp.isfinite(sum(a.sum() for a in parts))
+    rough = 1 / len(found.shares), 0, jnp.eye(len(fit.coef), dtype=fit.coef.dtype)[None], 0
+    shares, z, basis, third = (jnp.where(sound, *pair) for pair in zip(parts, rough, strict=True))
+    joint = Skewed(shares, fit.coef[None] + z @ fit.root.T, basis @ fit.root.T, third)
+    summary = joint.summary()
+    if found.theta is not None:
+        last = _theta_summary(own.model.family.blocks[0], found.theta)
+        summary = tuple(jnp.concatenate(pair) for pair in zip(summary, last, strict=True))
+    mean, sd, knots = (jnp.where(usable, a, jnp.nan) for a in summary)
+    return Tabulated.of(mean, sd, knots, replace(joint, cumulants=third.astype(np.float32)))
+
+
+def _theta_summary(block: Block, grid: Any) -> tuple[Array, Array, Array]:
+    forward, mass, logged = MAPS[block.constraint][0], jnp.exp(grid.log_mass), is_logged(block)
+    values, knots = forward(grid.middles), forward(grid.quantiles(SCORES))[None]
+    mean = (mass @ values)[None]
+    sd = jnp.sqrt(mass @ (values - mean) ** 2)[None]
+    return mean, sd, standardised(jnp.log(knots) if logged else knots, mean, sd, np.array([logged]))
+
+
+def _with_far_tails(found: Outcome, inputs: tuple, magnitude: Array) -> Tabulated:
+    """Three cumulants say little of those, so they come from the mode."""
+    form, batch, (n, k) = found.form, found.status.shape, inputs[0].X.shape[-2:]
+    far = is_far(form.marginal(Block("coef", (k,)), slice(k)).knots).reshape(-1, k)
+    single = np.ravel(magnitude) * n**0.5 * np.finfo(np.float32).eps < MAX_TAIL_ROUNDING
+    basis = form.joint.basis[..., form.joint.shares.shape[-1] // 2, :, :]
+    for kind, dtype in ((single, np.float32), (~single, form.mean.dtype.type)):
+        if len(at := np.flatnonzero(far.any(1) & kind)):
+            own = flat_take((*inputs, form.mean, basis), batch, at)
+            start = _each(_at_mode, own, at.shape, form.mean.dtype, _Precision(dtype))
+            form = replace(
+                form, zero_score=put(form.zero_score, batch, at, zero_scores(start, far[at]))
+            )
+    return form
+
+
+def _at_mode(
+    rows: Rows, prior: Prior, family: Family, mean: Array, basis: Array, _: Array, way: _Precision
+) -> Start:
+    target = cast(near(rows, prior, family, mean, basis), way.dtype)
+    target, found = whiten(target, find_mode(target, 0 * target.inner.base, ENOUGH))
+    return Start(target, found, jnp.int32(0), None)

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.keys import Seed
-from bayesjax.engine.shelf import Shelf
 from bayesjax.engine.tiles import POINT_VALUES, loop_tile
-from bayesjax.model.proposal import LEAST_POINTS, Proposal, around_mode
+from bayesjax.model.proposal import LEAST_POINTS, around_mode
 from bayesjax.model.target import Start, Target
-from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.numerics.arrays import Shape, is_traced, namespace
 from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.results.weighted import CHAINS, DRAWS, Weighted, as_bytes, from_bytes, resampled
+from bayesjax.results.tabulated import CHAINS, DRAWS, Tabulated
+from bayesjax.results.weighted import Weighted, as_bytes, from_bytes, resampled
 from bayesjax.routes import brief, kept_draws, weighing
 from bayesjax.routes.base import SEARCH_STEPS, Outcome, Problems, Route, by_precision, require_whole
 from bayesjax.routes.far_tails import is_far, zero_scores
@@ -51,7 +51,7 @@ class Importance(Route):
 
     def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
         draws = CHAINS * DRAWS * size
-        kept = draws if curved else self.num_points // 8 + size * (size + 15)
+        kept = draws if curved else self.num_points * (2 * size + 1) // 8 + size * (size + 15)
         return max(draws, self.num_points * size), kept
 
     def gradients(self, size: int) -> int:
@@ -79,7 +79,7 @@ class Importance(Route):
 
     def finished(self, start: Start, found: Outcome) -> Outcome:
         form = found.form
-        if isinstance(form, Weighted) and not (is_traced(found) or start.target.is_transported):
+        if isinstance(form, Tabulated) and not (is_traced(found) or start.target.is_transported):
             coef = start.target.layout[0]
             scores = zero_scores(start, is_far(form.marginal(coef, slice(coef.size)).knots))
             form = replace(form, zero_score=namespace(form).asarray(scores))
@@ -91,8 +91,8 @@ class Importance(Route):
 
 def answer(
     start: Start, target: Target, proposal: Any, seed: Seed, points: Points, kept: bool
-) -> tuple[Outcome, Array, Array]:
-    """One problem's outcome, and its bent noise and weights, which a `kept` form makes again."""
+) -> Outcome:
+    """For one problem. Unless its points are `kept`, draws among them are."""
     usable, dtype = is_usable(start.status), target.dtype
     bent, log_weights, values = weighing.log_weights(
         target, proposal, seed, points.count, points.single
@@ -120,16 +120,16 @@ def answer(
         draws = blank(values.T[resampled(weights)])
         form: Any = Samples.of(draws, jnp.zeros((CHAINS, DRAWS), bool))
     else:
-        frame, unknown, held = target.frame, jnp.full_like(mean, jnp.nan), None
+        frame, bent = target.frame, jnp.where(weights[None] > 0, bent, 0)
         if target.is_transported:
             frame, bent = kept_draws.whitened(target.layout, values, weights)
-            held = bent.astype(np.float16)
-        whole, shelf = Proposal(frame, proposal.bends), Shelf(jnp.int32(-1))
-        form = Weighted(mean, sd, knots, unknown, whole, stored, seed, shelf, held, target.tail_df)
+        joint = Weighted(frame, bent.astype(np.float16), stored)
+        joint = joint if kept else kept_draws.among_points(frame, bent.T, weights)
+        form = Tabulated.of(mean, sd, knots, joint, target.tail_df)
     status = jnp.where(usable, worst(status, verdict(failed)), 0)
-    return Outcome(form, checks, status), bent, weights
+    return Outcome(form, checks, status)
 
 
 def _weighed(start: Start, seed: Seed, points: Points, shared: Any) -> Outcome:
     target = start.target.given(shared)
-    return answer(start, target, around_mode(start, target), seed, points, kept=True)[0]
+    return answer(start, target, around_mode(start, target), seed, points, kept=True)

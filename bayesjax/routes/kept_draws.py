@@ -1,4 +1,4 @@
-"""A later stage's answer in the first stage's form, with its draws on the shelf."""
+"""A later stage's answer as draws, which are all that is kept of its joint posterior."""
 
 from functools import partial
 
@@ -7,21 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from bayesjax.engine.shelf import Shelf
+from bayesjax.engine.mapping import map_problems
 from bayesjax.model.target import Affine
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.blocks import Block, Blocks, unconstrained
 from bayesjax.numerics.linalg import lower_root
-from bayesjax.numerics.pytree import replace, settings
-from bayesjax.results.knots import of_draws
+from bayesjax.numerics.pytree import settings
+from bayesjax.results.knots import logged_values, of_draws
 from bayesjax.results.samples import Samples
-from bayesjax.results.weighted import Weighted, packed, resampled
-from bayesjax.routes.base import Outcome
-from bayesjax.routes.weighing import logged_values
+from bayesjax.results.tabulated import DRAWS, Tabulated, standardised
+from bayesjax.results.weighted import Weighted, resampled
+
+TILE = 8  # problems that run together, since few get so far
 
 
 @settings
-class Layout:
+class _Layout:
     blocks: tuple[Block, ...]
 
 
@@ -48,40 +49,35 @@ def whitened(
     return Affine(mean, own.basis * sd[None]), own.inverse_basis().T @ z
 
 
-def _holding(form: Weighted, z: Array, wanted: Affine, diverging: Array) -> Weighted:
-    """With draws of its frame's noise, whitened so that float16 will do, and moved to `wanted`."""
+def _holding(frame: Affine, z: Array, wanted: Affine, diverging: Array) -> Weighted:
+    """Draws of a frame's noise, whitened so that float16 will do, and moved to `wanted`."""
     own = _moments(z)
     white = (z - own.base[None]) @ own.inverse_basis()
-    item = jnp.column_stack([white, diverging.astype(z.dtype)]).astype(np.float16)
-    proposal = replace(form.proposal, frame=form.proposal.frame.after(wanted))
-    return replace(form, proposal=proposal, shelf=replace(form.shelf, item=item))
+    return Weighted(frame.after(wanted), white.T.astype(np.float16), None, diverging)
 
 
-def among_points(form: Weighted, z: Float[Array, "n d"], weights: Float[Array, "n"]) -> Weighted:
+def among_points(frame: Affine, z: Float[Array, "n d"], weights: Float[Array, "n"]) -> Weighted:
     drawn = z[resampled(weights).ravel()]
-    return _holding(form, drawn, _moments(z, weights), jnp.zeros(len(drawn)))
+    return _holding(frame, drawn, _moments(z, weights), jnp.zeros(len(drawn), bool))
 
 
-def halved(samples: Samples) -> Samples:
-    diverging = samples.diverging[:, ::2] | samples.diverging[:, 1::2]
-    return Samples.of(samples.values[:, ::2], diverging)
+def thinned(samples: Samples) -> Samples:
+    """One problem's chains, to `DRAWS` each."""
+    diverging = samples.diverging.reshape(len(samples.values), DRAWS, -1)
+    return Samples.of(samples.values[:, :: diverging.shape[2]], diverging.any(2))
 
 
-def of_chains(samples: Samples, form: Weighted, layout: Layout) -> Weighted:
-    """The summaries are of all the draws, and every second one is kept."""
+def _of_chains(samples: Samples, layout: _Layout) -> Tabulated:
     values, logged = samples.flat, logged_values(layout.blocks)
     mean, sd, knots = values.mean(0), values.std(0), of_draws(values.T)
-    knots = packed(knots.at[logged].set(jnp.log(knots[logged])), mean, sd, logged)
+    knots = standardised(knots.at[logged].set(jnp.log(knots[logged])), mean, sd, logged)
     frame, z = whitened(layout.blocks, values.T, jnp.full_like(values[:, 0], 1 / len(values)))
-    form = replace(
-        form, mean=mean, sd=sd, knots=knots, proposal=replace(form.proposal, frame=frame)
-    )
-    return _holding(form, z.T[::2], _moments(z.T), halved(samples).diverging.ravel())
+    diverging = thinned(samples).diverging.ravel()
+    kept = _holding(frame, z.T[:: len(values) // len(diverging)], _moments(z.T), diverging)
+    return Tabulated.of(mean, sd, knots, kept)
 
 
-def stocked(found: Outcome) -> Outcome:
-    """For a flat batch, with each problem's draws taken out of the leaves."""
-    form = found.form
-    if not isinstance(form, Weighted):
-        return found
-    return replace(found, form=replace(form, shelf=Shelf.of(form.shelf.item)))
+def of_chains(samples: Samples, layout: tuple[Block, ...]) -> Tabulated:
+    """For a flat batch. The summaries are of all the draws, and `DRAWS` of each chain are kept."""
+    batch, dtype, shared = samples.mean.shape[:1], samples.mean.dtype, (_Layout(layout),)
+    return map_problems(_of_chains, batch, samples, dtype=dtype, shared=shared, tile=TILE)

@@ -1,21 +1,20 @@
 """What the samplers share: their settings, starting points, verdicts and retries."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.engine.axes import flat_take, put
 from bayesjax.engine.keys import Seed
 from bayesjax.engine.programs import Effort, compiling
 from bayesjax.engine.tiles import loop_tile
 from bayesjax.model.target import Start, Target
-from bayesjax.numerics.arrays import Array, Shape, is_traced, namespace
+from bayesjax.numerics.arrays import Array, Shape, namespace
 from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.pytree import replace, settings, struct
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
@@ -25,14 +24,11 @@ from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
 from bayesjax.routes import bridge
 from bayesjax.routes.base import Outcome, Route, by_precision, require_whole
+from bayesjax.routes.stages import SEEN_SHARE, Memory, Stage, escalate
 
 # Chains start this much wider than the Laplace approximation, so that R-hat can see disagreement.
 OVERDISPERSION = 1.3
 MAX_START_HALVINGS = 40
-# A later run must reach where an earlier one left this share of its draws, to within this share of
-# its own range. Otherwise trying again would select the runs whose chains all stick together.
-SEEN_SHARE = 0.01
-REACH_SLACK = 0.25
 
 
 @struct
@@ -102,11 +98,7 @@ def span(samples: Samples, share: float) -> np.ndarray:
     return samples.marginal(slice(None)).quantile([share, 1 - share])
 
 
-def forgetting(seen: np.ndarray, reach: np.ndarray) -> Array:
-    """A status for each run whose range does not come near the span that earlier ones saw."""
-    slack = REACH_SLACK * (reach[1] - reach[0])
-    short = (seen[0] < reach[0] - slack) | (seen[1] > reach[1] + slack)
-    return verdict({Status.NOT_CONVERGED: short.any(-1)})
+MEMORY = Memory(span)
 
 
 def finish(
@@ -157,7 +149,7 @@ class Sampler(Route, listed=False):
         return self.num_chains * first.gradients
 
     def recalled(self, earlier: Posterior, post: Posterior) -> Array:
-        return forgetting(span(earlier.form, SEEN_SHARE), span(post.form, 0))
+        return MEMORY.recalling(post, [(span(earlier.form, SEEN_SHARE).swapaxes(0, 1), np.nan)])
 
     def _sample(
         self, attempt: Attempt, start: Start, seed: Seed, shared: Any, **options: Any
@@ -190,23 +182,17 @@ class Sampler(Route, listed=False):
         return Outcome(run.samples, diagnostics, worst(run.status, chain_status(diagnostics)))
 
     def run(self, start: Start, seed: Seed, batch: Shape, shared: Any) -> Outcome:
-        first, *later = self.attempts(start.target.size, not start.target.has_own_scales)
-        found = self._attempt(first, 1, start, seed, shared)
-        failed = np.arange(math.prod(batch))
-        seen = np.full((2, len(failed), 1), np.nan)
-        for number, attempt in enumerate([] if is_traced(found) else later, 2):
-            fails = np.asarray((found.status != Status.OK) & is_usable(start.status)).ravel()
-            failed, seen = failed[fails[failed]], seen[:, fails[failed]]
-            if len(failed) == 0:
-                break
-            low, high = span(flat_take(found.form, batch, failed), SEEN_SHARE)
-            seen = np.stack([np.fmin(seen[0], low), np.fmax(seen[1], high)])
+        def again(attempt: Attempt, number: int, start: Start, seed: Seed, _: Outcome) -> Outcome:
             with compiling(Effort.FULL):  # later attempts run for longer than they compile
-                own = flat_take((start, seed), batch, failed)
-                again = self._attempt(attempt, number, *own, shared)
-            status = worst(again.status, forgetting(seen, span(again.form, 0)))
-            again = replace(again, status=status).after(flat_take(found.checks, batch, failed))
-            found = put(found, batch, failed, again, in_place=True)
+                return self._attempt(attempt, number, start, seed, shared)
+
+        first, *later = self.attempts(start.target.size, not start.target.has_own_scales)
+        stages = [
+            Stage(partial(again, attempt, number), lambda start, *_: is_usable(start.status))
+            for number, attempt in enumerate(later, 2)
+        ]
+        found = self._attempt(first, 1, start, seed, shared)
+        found = escalate(found, stages, (start, seed), MEMORY)
         samples = found.form
         samples = samples if self.keep is None else samples.thinned(self.keep)
         return Outcome(samples, found.checks, worst(start.status, found.status))

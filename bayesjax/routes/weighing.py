@@ -1,7 +1,6 @@
 """One problem's weighted points, what they say, and whether that can be trusted."""
 
 import math
-from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
 
@@ -14,14 +13,14 @@ from bayesjax.model.proposal import SCRAMBLINGS
 from bayesjax.model.target import Start, Target
 from bayesjax.numerics import histogram
 from bayesjax.numerics.arrays import Array
-from bayesjax.numerics.blocks import Block, Blocks, Values
+from bayesjax.numerics.blocks import Values, marked
 from bayesjax.numerics.pareto import MAX_PARETO_K, pareto_k
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import safe_sqrt
 from bayesjax.numerics.status import Status, verdict
 from bayesjax.results.convergence import MIN_ESS
-from bayesjax.results.knots import ENDS, LEVELS, SCORES, is_logged
-from bayesjax.results.weighted import packed
+from bayesjax.results.knots import ENDS, LEVELS, SCORES, logged_values
+from bayesjax.results.tabulated import standardised
 
 TAIL = 0.025
 END_DENSITY = NormalDist().pdf(NormalDist().inv_cdf(TAIL))
@@ -37,6 +36,8 @@ HEAVY_WEIGHT = 8.0
 def log_weights(target: Target, proposal: Any, seed: Seed, count: int, single: bool) -> tuple:
     """The proposal's bent noise, its points' log weights less `log_constant`, and their reports."""
     bent, log_density = proposal.points(seed, count)
+    if not target.is_curved and not target.is_transported:  # these very points are kept
+        bent = bent.astype(np.float16).astype(bent.dtype)
     values, reports = target.moved(proposal.frame, 0).weighed(bent, single)
     return bent, jnp.where(values < jnp.inf, values, -jnp.inf) - log_density, reports
 
@@ -47,7 +48,7 @@ class Summary:
 
     mean: Array
     sd: Array
-    knots: Array  # packed
+    knots: Array  # standardised
     standard: Array  # (p, points), in float32
     mass: Array  # its histograms, by scrambling
 
@@ -58,23 +59,12 @@ def _moments(values: Array, weights: Array) -> tuple[Array, Array, Array]:
     return mean, safe_sqrt(centred**2 @ weights), centred
 
 
-def _marked(layout: Blocks, test: Callable[[Block], bool]) -> np.ndarray:
-    return np.repeat(list(map(test, layout)), [block.size for block in layout])
-
-
-def logged_values(layout: Blocks) -> np.ndarray:
-    return _marked(layout, is_logged)
-
-
 def summarised(target: Target, values: Array, weights: Array) -> Summary:
     """`values` are `(p, points)`."""
     values, logged = jnp.where(weights[None] > 0, values, 1), logged_values(target.layout)
     mean, sd, centred = _moments(values, weights)
-    centre, unit, rooted = (
-        mean,
-        sd,
-        _marked(target.layout, lambda block: block.constraint == "spread"),
-    )
+    centre, unit = mean, sd
+    rooted = marked(target.layout, lambda block: block.constraint == "spread")
     if logged.any():
         moved = jnp.where(rooted[logged, None], jnp.sqrt(values[logged]), jnp.log(values[logged]))
         own = _moments(moved, weights)
@@ -90,7 +80,7 @@ def summarised(target: Target, values: Array, weights: Array) -> Summary:
             knots[rooted, len(LEVELS) // 2, None] * np.sqrt(LEVELS / 4).astype(knots.dtype)[None]
         )
         knots = knots.at[rooted].set(2 * jnp.log(jnp.maximum(knots[rooted], least)))
-    return Summary(mean, sd, packed(knots, mean, sd, logged), standard, mass)
+    return Summary(mean, sd, standardised(knots, mean, sd, logged), standard, mass)
 
 
 def judged(

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from bayesjax.numerics.arrays import is_traced
+from bayesjax.storage import format1, format2
 from bayesjax.storage.atomic import PathLike, replacing
-from bayesjax.storage.format1 import migrated
 from bayesjax.storage.origin import record_version, unchanged, version_of
 from bayesjax.storage.records import LoadError, built, decode, encode
 from bayesjax.storage.schema import VERSION, Record
 
 FORMAT = "bayesjax"
 DOCUMENT = "fit.json"
+MIGRATIONS = {1: format1.migrated, 2: format2.migrated}
 
 
 def write_array(array: Any, stream: Any) -> None:
@@ -105,5 +106,6 @@ def _read(archive: zipfile.ZipFile, path: PathLike) -> Any:
             f"{path} was saved in format {document['version']}, and this release of bayesjax "
             f"reads up to {VERSION}. Upgrade bayesjax."
         )
-    current = migrated if document["version"] == 1 else lambda record: record
+    # Format 1 has none of the records that changed in format 3.
+    current = MIGRATIONS.get(document["version"], lambda record: record)
     return decode(document["result"], lambda name: _read_array(archive, name), current)

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 from bayesjax.engine.axes import put, take
 from bayesjax.engine.ragged import assemble
-from bayesjax.engine.shelf import Shelf, fetched
+from bayesjax.engine.shelf import Shelf
 
 
 def test_any_sequence_of_joins_and_patches_equals_that_of_a_dense_array():
@@ -24,5 +24,5 @@ def test_any_sequence_of_joins_and_patches_equals_that_of_a_dense_array():
         held = shelf.slot >= 0
         assert_array_equal(held, dense.any(1))
         if held.any():
-            assert_array_equal(fetched(shelf).item[held], dense[held])
-            assert len(shelf.stock.items) == held.sum()
+            assert_array_equal(shelf.items()[held], dense[held])
+            assert len(shelf.stock) == held.sum()

@@ -14,6 +14,8 @@ from scipy.special import expit, log_ndtr, logsumexp, softmax
 
 import bayesjax as bj
 from bayesjax.numerics import cumulants
+from bayesjax.results.form import PLENTY
+from benchmarks import ep_accuracy
 from benchmarks.tails import log_tail_by_quadrature
 from tests.support.data import quietly
 
@@ -98,13 +100,17 @@ def test_draws_predictions_and_leaving_out_follow_the_skew():
     assert third[0] < -0.3
     assert_allclose((draws.mean(0) - post.coef.mean) / post.coef.sd, 0, atol=0.03)
     assert_allclose(np.cov(draws.T), post.coef.cov, rtol=0.05)
-    assert_allclose(stats.skew(draws), post.form.skewness, atol=0.1)
-    assert_allclose(post.form.skewness, third, atol=0.2)  # it is right to first order
+    skewness = post.form.joint.moments()[2][0]
+    assert_allclose(stats.skew(draws), skewness, atol=0.1)
+    assert_allclose(skewness, third, atol=0.2)  # it is right to first order
     chances = expit(grid @ X.T)
     new = post.predict(X)
     assert_allclose((new.mean - weights @ chances) / new.epistemic_var**0.5, 0, atol=0.1)
-    left_out = -np.log(weights @ (1 / np.where(HEADS[2] > 0, chances, 1 - chances)))
-    assert_allclose(post.loo(X, HEADS[2]).pointwise, left_out, atol=0.02, rtol=0.05)
+    ratios = 1 / np.where(HEADS[2] > 0, chances, 1 - chances)
+    # What as many exact draws would leave. It matters only for the one row with an event.
+    error = np.sqrt((weights @ ratios**2 / (weights @ ratios) ** 2 - 1) / PLENTY)
+    gaps = post.loo(X, HEADS[2]).pointwise + np.log(weights @ ratios)
+    assert (abs(gaps) < 0.02 + 3 * error).all()
 
 
 def test_a_small_chance_of_the_other_sign():
@@ -158,6 +164,64 @@ def test_gradients_of_a_batch_are_the_finite_differences(dtype, x64):
         assert_allclose(np.sum(slope * step), (above - below) / 2, rtol=2e-3)
 
 
+def dispersed(family):
+    """Noisy rows, quiet ones, and few."""
+    random, phi = np.random.default_rng(2), np.c_[[0.7, 60, 4]]
+    y = np.exp(X @ [1.5, 0.5]) * random.gamma(phi, 1 / phi, (3, 32))
+    y, used = (
+        y if family == "gamma" else 1.0 * random.poisson(y),
+        np.arange(32) < np.c_[[32, 32, 9]],
+    )
+    return ep_accuracy.Problems("", family, np.stack([X] * 3), y, 1.0 * used, np.full(3, 2.5))
+
+
+@pytest.mark.parametrize("family", ep_accuracy.DISPERSED)
+def test_a_dispersion_is_integrated_over(family):
+    post = (batch := dispersed(family)).fit()
+    assert post.ok.all() and not post.diagnostics.stage.any()
+    # Of means, sds, ends and the evidence. The reference's own are 0.01, 1%, 0.03 and 0.01.
+    assert (ep_accuracy.errors(batch, post) < [0.04, 0.04, 0.12, 0.03]).all()
+    assert_allclose(np.diagonal(post.coef.cov, axis1=1, axis2=2), post.coef.sd**2)
+    draws = post.sample(0, 20_000)
+    assert_allclose(np.median(draws.dispersion, 1), post.dispersion.quantile(0.5), rtol=0.06)
+    assert_allclose(draws.coef.std(1), post.coef.sd, rtol=0.04)
+    # With few rows, a small dispersion makes the coefficients less sure.
+    noisy = draws.dispersion[2] < np.median(draws.dispersion[2])
+    assert draws.coef[2, noisy, 0].std() > 1.1 * draws.coef[2, ~noisy, 0].std()
+
+
+def test_a_dispersion_that_could_explain_away_the_rows_is_passed_on():
+    y, prior = np.where(np.arange(32) < 18, 0, np.nan), bj.Independent(dist.Normal(0.0, 1.0))
+    post = quietly(bj.fit, X, y, prior, "negative_binomial", bj.EP())
+    assert post.status == bj.Status.POOR_APPROXIMATION and post.diagnostics.strain > 1
+
+
+def test_the_default_has_gradients_through_a_dispersion(x64):
+    y = dispersed("gamma").y
+
+    def parts(width, loc):
+        prior = bj.Independent(dist.Normal(0.0, width), dispersion=dist.LogNormal(loc, 2.0))
+        post = bj.fit(X, y, prior, "gamma")
+        return jnp.stack(
+            [post.log_evidence, *post.coef.mean.T, *post.coef.sd.T, jnp.log(post.dispersion.mean)]
+        )
+
+    forward = jax.jit(lambda *step: jax.jvp(parts, (1.0, 1.0), step)[1])
+    for step in np.eye(2):
+        change = parts(*(1 + 1e-4 * step)) - parts(*(1 - 1e-4 * step))
+        # The nodes move in a difference and not in the derivative, so quadrature's error shows.
+        assert_allclose(forward(*step), change / 2e-4, rtol=0.02, atol=2e-4)
+
+
+def test_the_default_s_draws_are_independent_and_say_so():
+    post = quietly(bj.fit, X, HEADS[[0, 0]], bj.Independent(dist.Normal(0.0, 2.5)), "bernoulli")
+    draws, checks = post.draws.coef, post.diagnostics
+    assert draws.shape == (2, 4, 500, 2) and not checks.stage.any()
+    assert (checks.rhat == 1).all() and (checks.ess_bulk == 2000).all()
+    assert_array_equal(post.coef.mean, default().coef.mean[[0, 0]])
+    assert abs(np.corrcoef(draws[..., 1].reshape(2, -1))[0, 1]) < 4 / np.sqrt(2000)
+
+
 def test_a_table_is_summarised_ranked_compared_and_exported():
     table = pd.DataFrame({"g": np.repeat(range(3), 32), "x": np.tile(X[:, 1], 3)})
     model = {"formula": "y ~ x", "data": table.assign(y=HEADS[:3].ravel()), "by": "g"}
@@ -170,13 +234,15 @@ def test_a_table_is_summarised_ranked_compared_and_exported():
         summary["mean"].to_numpy().reshape(3, 2),
         atol=0.06,
     )
-    compared = bj.compare_table(**model, family="bernoulli", methods=["ep"], reference=bj.Auto())
+    compared = bj.compare_table(
+        **model, family="bernoulli", methods=["ep"], reference=bj.Importance()
+    )
     assert compared.fastest() == "ep"
 
 
 def test_what_it_cannot_fit_is_refused():
     for model, cause in (
-        ({"family": "negative_binomial"}, "not negative_binomial"),
+        ({"family": "student_t"}, "not student_t"),
         ({"family": "poisson", "prior": bj.Horseshoe()}, "Normal or flat"),
         (
             {"family": "poisson", "varying": [bj.Varying(X[:, :1], np.arange(32) % 4)]},
@@ -189,6 +255,20 @@ def test_what_it_cannot_fit_is_refused():
         bj.fit(np.eye(65), np.ones(65), family="poisson", method=bj.EP())
     with pytest.raises(ValueError, match="cannot be fitted by EP"):
         bj.fit_model(lambda y: None, {"y": HEADS}, bj.EP())
+
+
+def test_a_mixture_has_its_parts_quantiles():
+    random, scores = np.random.default_rng(3), np.array([-3, -2, 0, 1, 3.0])
+    shares, shape = np.array([0.01, 0.22, 0.54, 0.22, 0.01]), (5, 50)
+    parts = (
+        random.normal(0, 0.4, shape),
+        np.exp(random.normal(0, 0.5, shape)),
+        random.uniform(-0.5, 0.5, shape),
+    )
+    mean, sd, knots = map(np.asarray, cumulants.mixed(shares, *parts, scores))
+    x, (loc, scale, skewness) = mean + sd * knots.T, (a[:, None] for a in parts)
+    below = np.tensordot(shares, stats.pearson3.cdf(x, skewness, loc, scale), 1)
+    assert_allclose(stats.norm.ppf(below).T - scores, 0, atol=0.05)
 
 
 def test_a_symmetric_tensor_is_packed_and_unpacked():

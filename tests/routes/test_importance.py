@@ -17,9 +17,12 @@ from bayesjax.engine.keys import seeds
 from bayesjax.model.proposal import Proposal
 from bayesjax.model.target import Affine
 from bayesjax.numerics.blocks import Values
+from bayesjax.numerics.pytree import replace
 from bayesjax.results.samples import Samples
 from bayesjax.routes import auto
 from bayesjax.routes.base import Outcome
+from bayesjax.routes.sampler import span
+from bayesjax.routes.stages import Memory, Stage, escalate
 from benchmarks.tails import log_tail_by_quadrature
 from tests.support.data import flagged, quietly
 
@@ -86,7 +89,7 @@ def test_the_default_is_right_and_only_the_hard_problems_get_more_effort():
     post = default()
     assert post.method == bj.Auto()
     assert post.ok.all()
-    assert post.diagnostics.stage[0] == 1 < post.diagnostics.stage[2]
+    assert post.diagnostics.stage[0] == 0 < post.diagnostics.stage[2]
     for i in range(len(Y)):
         assert_right(post, i)
 
@@ -101,20 +104,31 @@ def test_the_effective_size_is_that_of_the_scatter_between_keys():
     assert_allclose(np.log(np.mean(1 / post.diagnostics.ess_bulk, axis=0) / real), 0, atol=0.55)
 
 
-def test_the_first_stage_alone_flags_what_it_cannot_measure():
-    post, later = fit(bj.Importance()), default().diagnostics.stage > 1
-    assert_array_equal(post.status, later * bj.Status.POOR_APPROXIMATION)
-    assert_array_equal(post.coef.mean[~later], default().coef.mean[~later])
+def test_weights_alone_flag_what_they_cannot_measure():
+    post = fit(bj.Importance())
+    assert post.ok[0] and post.status[2] == bj.Status.POOR_APPROXIMATION
+    for i in np.flatnonzero(post.ok):
+        assert_right(post, i)
+
+
+def test_a_prior_that_is_not_normal_starts_with_weights():
+    prior = bj.Independent(dist.StudentT(1e6, 0.0, SCALES[:, None]))
+    post, alone = (quietly(bj.fit, X, Y, prior, "bernoulli", m) for m in (None, bj.Importance()))
+    assert_array_equal(post.diagnostics.stage == 1, alone.ok)
+    assert_array_equal(post.coef.mean[alone.ok], alone.coef.mean[alone.ok])
+    for i in range(len(Y)):
+        assert_right(post, i)
 
 
 def test_chains_serve_what_no_weights_can(monkeypatch):
     def spoilt(found, stage, staged=auto._staged):
-        poor = (stage == auto.ADAPTED) * bj.Status.POOR_APPROXIMATION.value
+        poor = (stage in (auto.IMPORTANCE, auto.ADAPTED)) * bj.Status.POOR_APPROXIMATION.value
         return staged(Outcome(found.form, found.checks, found.status + poor), stage)
 
+    later = default().diagnostics.stage > 0
     monkeypatch.setattr(auto, "_staged", spoilt)
     post = fit()
-    assert_array_equal(post.diagnostics.stage, np.where(default().diagnostics.stage > 1, 3, 1))
+    assert_array_equal(post.diagnostics.stage, 3 * later)
     assert post.ok[2]
     assert_right(post, 2)
     assert_allclose(post.draws.coef[2].mean((0, 1)), post.coef.mean[2], rtol=0.05, atol=0.1)
@@ -136,7 +150,7 @@ def test_draws_covariances_and_combinations_agree_at_every_stage():
     post = default()
     draws, mean, sd = post.draws.coef, post.coef.mean, post.coef.sd
     assert draws.shape == (4, 4, 500, 2)
-    assert_allclose((draws.mean((1, 2)) - mean) / sd, 0, atol=0.05)
+    assert_allclose((draws.mean((1, 2)) - mean) / sd, 0, atol=3 / np.sqrt(2000))
     assert_allclose(np.diagonal(post.coef.cov, axis1=1, axis2=2), sd**2, rtol=1e-3)
     both, values = post.linear([1, 1]), draws.sum(-1).reshape(4, -1)
     assert_allclose(both.sd, values.std(1), rtol=0.05)
@@ -166,8 +180,8 @@ def test_a_problem_of_eight_columns_takes_under_five_kilobytes():
 
 
 def test_a_traced_fit_runs_the_first_stage_and_retry_the_rest():
-    post = jax.jit(lambda y: fit(y=y, key=0))(Y)
-    assert_array_equal(post.diagnostics.stage, 1)
+    post = jax.jit(lambda y: fit(y=y))(Y)
+    assert_array_equal(post.diagnostics.stage, 0)
     assert post.ok[0]
     assert not post.ok[2]
     mended = post.retry(X, Y)
@@ -191,13 +205,14 @@ def test_probabilities_beyond_every_point_are_within_a_fifth():
 def test_a_later_stage_must_reach_the_mass_that_an_earlier_one_saw():
     def outcome(values, evidence):
         form = Samples(values, values[..., 0] > np.inf, values.mean((1, 2)), values.std((1, 2)))
-        checks = Values(log_evidence=np.array(evidence))
+        checks = Values(log_evidence=np.array(evidence), evaluations=np.ones(3))
         return Outcome(form, checks, np.zeros(3, np.int32))
 
     earlier, later = RANDOM.normal(size=(2, 3, 4, 500, 1))
     earlier[1:, 0, :100] += 16
-    seen = auto._seen(None, outcome(earlier, [0.0, 0.0, -9.0]))
-    found = auto._recalling(None, outcome(later, [0.0, 0.0, 0.0]), [seen])
+    stage = Stage(lambda _: outcome(later, [0.0, 0.0, 0.0]))
+    first = replace(outcome(earlier, [0.0, 0.0, -9.0]), status=np.full(3, bj.Status.LOW_ESS))
+    found = escalate(first, [stage], (), Memory(span, auto.NEGLIGIBLE))
     assert_array_equal(found.status, [0, bj.Status.NOT_CONVERGED, 0])
 
 

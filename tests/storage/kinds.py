@@ -102,7 +102,15 @@ SINCE_2 = {
         method=bj.Importance(256),
     ),
 }
-SINCE_3 = {"ep": lambda: bj.fit(X[:, :40], np.round(np.abs(Y[:, :40])), None, "poisson", bj.EP())}
+SINCE_3 = {
+    "ep": lambda: bj.fit(X[:, :40], np.round(np.abs(Y[:, :40])), None, "poisson", bj.EP()),
+    "stages": lambda: bj.fit(
+        X[:2, :32],
+        [Y[0, :32] > 0, X[1, :32, 1] > 0],
+        bj.Independent(dist.Normal(0, 30)),
+        "bernoulli",
+    ),
+}
 
 
 def kinds_of(version):

@@ -219,7 +219,9 @@ def test_prediction_leaving_out_and_export(fit, tmp_path):
     assert new.epistemic_sd[1] > 8 * new.epistemic_sd[0]
     exported = fit.to_arviz(DATA)
     assert exported.posterior.school_effects.sel(school_level="s3", school_term="year").size == 2000
-    assert_allclose(fit.loo(DATA).elpd[0], arviz.loo(exported).elpd_loo, atol=1.5)
+    theirs = arviz.loo(exported)
+    elpd = theirs.elpd_loo if hasattr(theirs, "elpd_loo") else theirs.elpd  # renamed in ArviZ 1
+    assert_allclose(fit.loo(DATA).elpd[0], elpd, atol=1.5)
     bj.write_report(fit, tmp_path / "page.html", DATA)
     assert "year | school" in (tmp_path / "page.html").read_text()
 

@@ -12,10 +12,13 @@ The sum over all pairs is T contracted with itself, so the cost is linear in the
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.model.ep.sweeps import Latent, Rule, Sites, mismatch, solve, tilted
+from bayesjax.engine.tiles import POINT_VALUES
+from bayesjax.model.ep.latent import Latent
+from bayesjax.model.ep.sweeps import Rule, Sites, mismatch, solve, tilted
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.cumulants import packed
 from bayesjax.numerics.linalg import cholesky
@@ -33,7 +36,7 @@ class Corrected:
     log_evidence: Array  # less the constants that `Latent` leaves out
     correction: Array  # at least the greatest share that D adds to any combination's variance
     mismatch: Array  # of the sites, by the rule used here
-    rounding: Array  # in the log likelihood
+    magnitude: Array  # of the rows' log likelihoods, which times eps is their sum's rounding
 
 
 def corrected(model: Latent, sites: Sites, rule: Rule) -> Corrected:
@@ -41,7 +44,10 @@ def corrected(model: Latent, sites: Sites, rule: Rule) -> Corrected:
     normal = solve(model, sites)
     moments, u, k = tilted(model, sites, normal, rule), normal.directions, len(normal.shift)
     s, (a, b) = moments.skewness, np.triu_indices(k)
-    slices = (u * s[None]) @ (u[a] * u[b]).T  # T, with each pair of its last two axes once
+    if len(a) * len(s) <= POINT_VALUES:  # T, with each pair of its last two axes once
+        slices = (u * s[None]) @ (u[a] * u[b]).T
+    else:
+        slices = jax.lax.map(lambda own: ((u * own[None]) @ u.T)[a, b], u * s[None])
     twice = np.where(a == b, 1, 2).astype(s.dtype)
     every_pair = (slices * twice[None]) @ slices.T / 2
     identity = jnp.eye(k, dtype=s.dtype)
@@ -59,5 +65,5 @@ def corrected(model: Latent, sites: Sites, rule: Rule) -> Corrected:
         log_evidence=log_evidence,
         correction=safe_sqrt(safe_sqrt(jnp.sum(square**2))),
         mismatch=mismatch(normal, moments),
-        rounding=jnp.finfo(s.dtype).eps * safe_sqrt(jnp.sum(moments.peak**2)),
+        magnitude=safe_sqrt(jnp.sum(moments.peak**2)),
     )

@@ -1,5 +1,6 @@
 """A latent Gaussian model's corrected EP posterior, by a fast path or a stable fallback."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.engine.operation import Operation
-from bayesjax.model.ep import sweeps
+from bayesjax.model.ep import hyperparameter, sweeps
 from bayesjax.model.ep.corrections import Corrected, corrected
-from bayesjax.model.ep.sweeps import Latent, Rule
+from bayesjax.model.ep.hyperparameter import Grid
+from bayesjax.model.ep.latent import Latent, given_theta
+from bayesjax.model.ep.sweeps import Rule
 from bayesjax.model.mode import find_mode
 from bayesjax.model.start import MAX_FLOAT32_ERROR
-from bayesjax.model.target import Target
-from bayesjax.numerics.arrays import Array, cast
+from bayesjax.numerics.arrays import Array, cast, column_sums
 from bayesjax.numerics.cumulants import count_packed
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import replace, struct
@@ -22,81 +24,142 @@ from bayesjax.numerics.pytree import replace, struct
 # Each way sweeps by one rule, and takes its corrections from a finer one that also checks it.
 FAST_RULES = Rule.hermite(6), Rule.hermite(10)
 STABLE_RULES = Rule.trapezoid(40), Rule.trapezoid(61)
-NEWTON_STEPS, FAST_SWEEPS, STABLE_SWEEPS = 2, 6, 100
+NEWTON_STEPS, FAST_SWEEPS, MOST_SWEEPS = 2, 6, 100
 # Sweeps stop after one that moved less than this, in sds. It leaves several times less to go.
 FAST_STEP, STABLE_STEP = 0.15, 0.02
 # The most that a finer rule may move an answer, in sds. The corrections make up that much.
 MAX_MISMATCH = 0.1
 # A posterior that needs more correction than this has rows too far from Normal for few nodes.
 FAST_CORRECTION = 0.25
+# An outer node holds 9% of the variance of theta's own score, and 6% of a t's with 4 df.
+MAX_OUTER_SHARE = 0.25
 
 
 @struct
-class _AsTarget(Target):
-    model: Latent
+class Mixture:
+    """Over theta. The checks are as in `Corrected`, and `mismatch` is infinite with no mode."""
 
-    @property
-    def is_concave(self) -> bool:
-        return True
+    shares: Array
+    mean: Array  # these three have the parts first
+    basis: Array
+    cumulants: Array
+    theta: Grid | None
+    log_evidence: Array
+    correction: Array
+    mismatch: Array
+    magnitude: Array
+    # 1 where the nodes become too few: a weight is off by a factor of 2, an outer node holds
+    # `MAX_OUTER_SHARE` of a variance, or the grid leaves out mass.
+    strain: Array
 
-    def log_density(self, z: Array) -> Array:
-        model = self.model
-        prior = z @ (model.pull - model.precision @ z / 2)
-        return prior + model.log_likelihoods(z @ model.columns).sum()
+
+def _mixed(solve: Callable[[Latent, Array], Corrected], model: Latent) -> Mixture:
+    """`solve` takes a model and a z from which to start."""
+    if not model.family.blocks:
+        own = solve(model, None)
+        parts = jnp.ones(1, own.mean.dtype), own.mean[None], own.basis[None], own.cumulants[None]
+        checks = own.correction, own.mismatch, own.magnitude, jnp.zeros_like(own.mismatch)
+        return Mixture(*parts, None, own.log_evidence, *checks)
+    grid = hyperparameter.fitted_grid(model)
+    nodes, weights = grid.quantiles(hyperparameter.SCORES), hyperparameter.WEIGHTS
+
+    def at(theta: Array) -> tuple[Corrected, Array]:
+        return solve(given := model.given(theta), grid.mode), given.theta_log_prior()
+
+    own, log_prior = jax.vmap(at)(nodes)
+    log_ratios, weights = (
+        own.log_evidence + log_prior - grid.log_density(nodes),
+        weights.astype(nodes.dtype),
+    )
+    shares, grid = jax.nn.softmax(log_ratios + jnp.log(weights)), grid.times(log_ratios)
+    ratio, outer = abs(jnp.log2(shares / weights)).max(), _outer_share(model, shares, own)
+    return Mixture(
+        *(shares, own.mean, own.basis, own.cumulants, grid),
+        log_evidence=jax.nn.logsumexp(log_ratios, b=weights),
+        correction=shares @ own.correction,
+        mismatch=shares @ own.mismatch,
+        magnitude=shares @ own.magnitude,
+        strain=jnp.stack([ratio, outer / MAX_OUTER_SHARE, grid.beyond]).max(),
+    )
 
 
-def _fast(given: Latent) -> tuple[Corrected, Array]:
-    """In float32, from a few unguarded Newton steps."""
-    model = cast(given, np.float32)
+def _outer_share(model: Latent, shares: Array, parts: Corrected) -> Array:
+    """The most that the first or last part holds of any linear predictor's variance."""
+    gaps = parts.mean - (shares @ parts.mean)[None]
+    rows = jnp.concatenate([parts.basis, gaps[:, None]], axis=1) @ model.columns
+    held = shares[:, None] * jax.vmap(column_sums)(rows**2)
+    total = column_sums(held)
+    return jnp.max(jnp.maximum(held[0], held[-1]) / jnp.where(total > 0, total, 1))
 
+
+def _settled(dtype: Any) -> float:
+    """A step after which the answer is a smooth function of the model."""
+    return float(jnp.finfo(dtype).eps) ** 0.4
+
+
+def _fast(precise: bool, model: Latent, start: Array) -> Corrected:
     def newton(_: Array, sites: Array) -> Array:
         return sweeps.taylor_sites(model, sweeps.solve(model, sites).mean)
 
-    sites = sweeps.taylor_sites(model, jnp.zeros_like(model.centre))
-    sites = jax.lax.fori_loop(0, NEWTON_STEPS, newton, sites)
-    update = partial(sweeps.sweep, FAST_RULES[0], model)
-    found = corrected(
-        model, sweeps.fixed_point(update, sites, FAST_STEP, FAST_SWEEPS)[0], FAST_RULES[1]
-    )
+    if start is None:
+        sites = sweeps.taylor_sites(model, jnp.zeros_like(model.centre))
+        sites = jax.lax.fori_loop(0, NEWTON_STEPS, newton, sites)
+    else:
+        sites = sweeps.taylor_sites(model, start @ model.columns)
+    until = (_settled(sites.dtype), MOST_SWEEPS) if precise else (FAST_STEP, FAST_SWEEPS)
+    sites = sweeps.fixed_point(partial(sweeps.sweep, FAST_RULES[0], model), sites, *until)[0]
+    return corrected(model, sites, FAST_RULES[1])
+
+
+def fast(model: Latent, precise: bool) -> tuple[Mixture, Array]:
+    """With no line search, in float32 unless `precise`; and whether that stands."""
+    found = _mixed(partial(_fast, precise), model if precise else cast(model, np.float32))
     stands = (found.mismatch < MAX_MISMATCH) & (found.correction < FAST_CORRECTION)
-    return cast(found, given.centre.dtype), stands & (found.rounding < MAX_FLOAT32_ERROR)
+    stands &= found.magnitude * jnp.finfo(found.mean.dtype).eps < MAX_FLOAT32_ERROR
+    return cast(found, model.pull.dtype), stands
 
 
-def _stable(tolerance: float, model: Latent) -> Corrected:
-    """In the model's own precision, from its mode, until a sweep moves less than `tolerance`.
-
-    The `mismatch` is infinite if there is no mode.
-    """
+def _stable(tolerance: float, model: Latent, start: Array) -> Corrected:
     fixed, (coarse, fine) = jax.lax.stop_gradient(model), STABLE_RULES
-    mode = find_mode(_AsTarget(None, None, fixed), jnp.zeros_like(fixed.pull))  # type: ignore[arg-type]
-    update = partial(sweeps.sweep, coarse, fixed)
+    mode = find_mode(given_theta(fixed), jnp.zeros_like(fixed.pull) if start is None else start)
     sites = sweeps.taylor_sites(fixed, mode.point @ fixed.columns)
-    sites = sweeps.fixed_point(update, sites, tolerance, STABLE_SWEEPS)[0]
-    found = corrected(model, sweeps.following(coarse, STABLE_SWEEPS, model, sites), fine)
-    exists = mode.found & ~(model.improper & mode.ran_off)
-    return replace(found, mismatch=jnp.where(exists, found.mismatch, jnp.inf))
+    sites = sweeps.fixed_point(partial(sweeps.sweep, coarse, fixed), sites, tolerance, MOST_SWEEPS)[
+        0
+    ]
+    found = corrected(model, sweeps.following(coarse, MOST_SWEEPS, model, sites), fine)
+    absent = model.improper & (mode.ran_off | ~mode.found)
+    return replace(
+        found, mismatch=jnp.where(absent, jnp.inf, jnp.nan_to_num(found.mismatch, nan=1, posinf=1))
+    )
 
 
-def converged(model: Latent) -> Corrected:
-    """With the sites settled so far that it is a smooth function of the model."""
-    return _stable(float(jnp.finfo(model.pull.dtype).eps) ** 0.4, model)
+def stable(model: Latent, precise: bool) -> Mixture:
+    """In the model's own precision, from its mode."""
+    return _mixed(partial(_stable, _settled(model.pull.dtype) if precise else STABLE_STEP), model)
 
 
-def _shapes(model: Any) -> Corrected:
-    k, like = model.pull.shape[0], partial(Like, dtype=model.pull.dtype)
-    return Corrected(like((k,)), like((k, k)), like((count_packed(k),)), *[like(())] * 4)
+def _shapes(model: Any, precise: bool) -> Mixture:
+    (k,), like = model.pull.shape, partial(Like, dtype=model.pull.dtype)
+    parts, theta = 1, None
+    if model.family.blocks:
+        parts, cells = len(hyperparameter.SCORES), like((hyperparameter.CELLS,))
+        theta = Grid(like(()), like(()), cells, like((k,)))
+    each = (like((parts, *shape)) for shape in ((), (k,), (k, k), (count_packed(k),)))
+    return Mixture(*each, theta, *[like(())] * 5)  # type: ignore[call-arg]
 
 
-_either = Operation(_shapes, careful=partial(_stable, STABLE_STEP), quick=_fast, careful_on_cpu=1)
+_either = Operation(_shapes, careful=stable, quick=fast, careful_on_cpu=1)
 
 
-@jax.custom_jvp
-def posterior(model: Latent) -> Corrected:
-    """By the fast path where that stands. Its derivatives are always `converged`'s."""
-    return _either(model)
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def either(model: Latent, precise: bool) -> Mixture:
+    """In one program. Its derivatives are those of the stable way, once that has settled."""
+    return _either(model, precise=precise)
 
 
-@posterior.defjvp
-def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple[Corrected, Corrected]:
+@either.defjvp
+def _either_jvp(precise: bool, primals: tuple, tangents: tuple) -> tuple[Mixture, Mixture]:
     with jax.default_matmul_precision("highest"):
-        return posterior(*primals), jax.jvp(converged, primals, tangents)[1]
+        return either(*primals, precise), jax.jvp(partial(stable, precise=True), primals, tangents)[
+            1
+        ]

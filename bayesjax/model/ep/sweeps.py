@@ -11,20 +11,19 @@ where d_i and w_i are that mean and variance in standard units, found by quadrat
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from bayesjax.families.base import Family
+from bayesjax.engine.tiles import POINT_VALUES
+from bayesjax.model.ep.latent import Latent
 from bayesjax.numerics.arrays import SHORT_SUM, Array, Scalar, column_sums
 from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.linalg import cholesky, invert_upper
-from bayesjax.numerics.pytree import settings, static, struct
+from bayesjax.numerics.pytree import settings, struct
 from bayesjax.numerics.special import safe_sqrt
-from bayesjax.reduce.rows import Rows
 
 Sites = Array  # (2, n): tau and nu
 
@@ -36,13 +35,19 @@ class Rule:
     nodes: tuple[float, ...]
     log_weights: tuple[float, ...]
 
-    def summed(self, fn: Callable[[Array, Array], list[Array]], dtype: Any) -> list[Array]:
-        """Of `fn(node, log_weight)`. A few are written out, which XLA makes one pass over rows."""
-        if len(self.nodes) <= SHORT_SUM:
+    def summed(self, fn: Callable[[Array, Array], list[Array]], like: Array) -> list[Array]:
+        """Of `fn(node, log_weight)`, whose results are each `like` that array."""
+        if len(self.nodes) <= SHORT_SUM:  # written out, XLA makes them one pass over the rows
             terms = map(fn, self.nodes, self.log_weights)
             return [reduce(jnp.add, each) for each in zip(*terms, strict=True)]
-        stacks = jax.vmap(fn)(np.array(self.nodes, dtype), np.array(self.log_weights, dtype))
-        return [each.sum(0) for each in stacks]
+        rule = np.array(self.nodes, like.dtype), np.array(self.log_weights, like.dtype)
+        if len(self.nodes) * like.size <= POINT_VALUES:
+            return [each.sum(0) for each in jax.vmap(fn)(*rule)]
+
+        def add(totals: list[Array], node: tuple) -> tuple[list[Array], None]:
+            return list(map(jnp.add, totals, fn(*node))), None
+
+        return jax.lax.scan(add, fn(rule[0][0], rule[1][0]), (rule[0][1:], rule[1][1:]))[0]
 
     @staticmethod
     def of(nodes: np.ndarray, weights: np.ndarray) -> "Rule":
@@ -57,27 +62,6 @@ class Rule:
         """Dense in the middle, for a likelihood with a sharp edge, and out to 10 sds."""
         t = np.linspace(-1, 1, count) * np.arcsinh(5)
         return Rule.of(2 * np.sinh(t), np.cosh(t) * np.exp(-2 * np.sinh(t) ** 2))
-
-
-@struct
-class Latent:
-    """A latent Gaussian model in z, with log prior `pull @ z - z @ precision @ z / 2`.
-
-    Row i's linear predictor is `centre[i]` plus eta_i = `z @ columns[:, i]`.
-    """
-
-    columns: Array  # (k, n)
-    centre: Array
-    precision: Array
-    pull: Array
-    rows: Rows  # the response and the family's own columns
-    power: Array  # of each row's likelihood
-    family: Family = static()
-    improper: bool = static()  # whether the prior is flat in some direction
-
-    def log_likelihoods(self, eta: Float[Array, "n"]) -> Float[Array, "n"]:
-        etas = [(self.centre + eta)[:, None]]
-        return self.power * self.family.log_probs(self.rows, etas, Values())[:, 0]
 
 
 @struct
@@ -117,7 +101,7 @@ def tilted(model: Latent, sites: Sites, normal: Gaussian, rule: Rule) -> Values:
         mass = jnp.exp(ratio + log_weight)
         return [mass, mass * z, mass * z**2, mass * z**3]
 
-    total, first, second, third = rule.summed(powers, m.dtype)
+    total, first, second, third = rule.summed(powers, m)
     d, second, third = first / total, second / total, third / total
     w = second - d**2
     skewness = (third - 3 * d * second + 2 * d**3) / (w * jnp.sqrt(w))

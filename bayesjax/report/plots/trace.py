@@ -31,8 +31,10 @@ def plot_trace(result: Any, terms: Any = None, *, group: Any = None, ax: Any = N
         raise ValueError(NO_DRAWS)
     if post.form.num_draws:
         draws, kind = post.joined(post.draws), "Chains" if chains else "Particles"
+        kind = "Independent draws" if post.method.name == "ep" else kind
         if chains and np.isfinite(post.diagnostics.get("effective_draws", np.nan)):
-            kind = "Draws among weighted points"
+            weighed = post.diagnostics.get("stage", 1)
+            kind = "Draws among weighted points" if weighed else "Independent draws"
     else:
         draws = post.joined(post.sample(0, INDEPENDENT_DRAWS))[None]
     panels = np.ravel(style.axes(ax, (6.8, trace_height(len(chosen))), len(chosen)))

@@ -12,16 +12,15 @@ import numpy as np
 from bayesjax.engine.axes import flat_take, lift, put, spread
 from bayesjax.engine.mapping import map_problems
 from bayesjax.engine.programs import Effort, compiling
-from bayesjax.engine.shelf import Shelf
 from bayesjax.numerics.arrays import Array, cast, has_jax, is_traced, namespace
 from bayesjax.numerics.pytree import replace
 from bayesjax.numerics.status import Status, verdict, worst
 from bayesjax.priors.population import LEAST_SHARE, Population
 from bayesjax.results.posterior import Posterior
 from bayesjax.results.samples import Samples
-from bayesjax.results.weighted import Weighted
+from bayesjax.results.tabulated import Tabulated
 from bayesjax.routes import brief, kept_draws
-from bayesjax.routes.base import Outcome, Problems, Route
+from bayesjax.routes.base import Problems, Route
 from bayesjax.routes.pooling.dispersions import learn_dispersions
 from bayesjax.routes.pooling.learning import learn_by_stand_ins, learn_gaussian
 
@@ -104,26 +103,14 @@ def _blended(first: Posterior, second: Posterior, share: np.ndarray) -> Posterio
     added = share[:, None] * (other - own + (1 - share[:, None]) * (means[0] - means[1]) ** 2)
     material = ~(np.abs(added) <= MATERIAL * own).all(1)
     chained = isinstance(form, Samples) and form.table is None and form.diverging is not None
-    if not (chained or isinstance(form, Weighted)):
+    if not (chained or isinstance(form, Tabulated)):
         return replace(first, status=worst(first.status, verdict({Status.SEVERAL_MODES: material})))
     both = (post.form.samples(post) for post in (first, second))
     samples = map_problems(
         _mixed, share.shape, *both, np.where(second.usable, share, 0), dtype=first.dtype
     )
-    if isinstance(form, Weighted):
-        twice = jax.tree.map(lambda a: np.repeat(a, 2, axis=2) if a.ndim > 2 else a, samples)
-        empty = replace(form, shelf=Shelf(form.shelf.slot), zero_score=np.nan * form.zero_score)
-        shared = (kept_draws.Layout(first.layout),)
-        found = map_problems(
-            kept_draws.of_chains,
-            share.shape,
-            twice,
-            empty,
-            shared=shared,
-            dtype=first.dtype,
-            tile=8,
-        )
-        samples = kept_draws.stocked(Outcome(found, first.diagnostics, first.status)).form
+    if isinstance(form, Tabulated):
+        samples = kept_draws.of_chains(samples, first.layout).over(form)
     # The lesser part is expected to fit the rows worse.
     trouble = np.where(material & (second.status != Status.POOR_POOLING), second.status, 0)
     trouble = np.where(second.usable | ~material, trouble, Status.SEVERAL_MODES)

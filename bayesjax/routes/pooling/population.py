@@ -17,7 +17,7 @@ from bayesjax.model.target import Affine, Start
 from bayesjax.numerics.arrays import Array, on_host
 from bayesjax.numerics.pytree import replace
 from bayesjax.results.posterior import Posterior
-from bayesjax.results.weighted import CHAINS, DRAWS
+from bayesjax.results.tabulated import CHAINS, DRAWS
 from bayesjax.routes.auto import Auto
 from bayesjax.routes.mcmc import MCMC
 
@@ -133,7 +133,7 @@ class Search:
         with reporting(lambda *_: None):
             found = ROUTE.run(start, seeds(0, (1,)), (1,), None)
         post = Posterior(found.status, found.form, None, ROUTE, start.target.layout)
-        every = map_problems(_plenty, (1,), post, dtype=np.float64, tile=1)[0]
+        every = post._map(_plenty)[0]
         # The more groups, the less its uncertainty matters and the more each draw costs.
         size = 128 if count <= 300 else 32 if count <= SAMPLE else 8
         some = every[np.random.default_rng(0).permutation(len(every))[:size]]
