@@ -14,7 +14,7 @@ Methods = Annotated[
         metavar="NAME",
         show_default=False,
         help="A route to run, such as mcmc, svi_mean_field or 'svgd(num_particles=32)'. May "
-        "repeat. By default exact, importance, nuts, hmc, laplace, both SVIs and svgd.",
+        "repeat. By default exact or ep, importance, nuts, hmc, laplace, both SVIs and svgd.",
     ),
 ]
 Seeds = Annotated[

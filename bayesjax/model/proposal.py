@@ -102,7 +102,9 @@ def around(normal: Affine, target: Target) -> Proposal:
     own = normal.basis @ inverse
     still = jnp.diag(~normal.basis.any(0)) @ target.frame.basis.T  # columns that repeat others
     root = lower_root(own.T @ own + jnp.diag(still.any(0)) + 1e-6 * identity)
-    return Proposal(Affine((normal.base - target.frame.base) @ inverse, root), _in_units(0 * identity))
+    return Proposal(
+        Affine((normal.base - target.frame.base) @ inverse, root), _in_units(0 * identity)
+    )
 
 
 def _shrunk(found: Array, towards: Array, noise: Array) -> Array:

@@ -26,6 +26,7 @@ from bayesjax.report.findings import Subject
 from bayesjax.report.named import array_terms
 from bayesjax.report.routes import DEFAULT, LONG_NUTS, choose_routes
 from bayesjax.report.running import MAX_PROBLEMS, Comparison, Contest, run, sample
+from bayesjax.routes.ep import EP
 from bayesjax.routes.exact import Exact
 from bayesjax.tables.rows import first_rows
 from bayesjax.tables.spec import TableSpec, table_family
@@ -50,10 +51,10 @@ def compare(
     """Run several routes on the same problems, and measure each one's time and error.
 
     The data and the model are as for `fit`. `methods` lists routes or their names, or is a dict by
-    label of them or of lists of budgets; by default exact, importance sampling, NUTS, HMC, Laplace,
-    both SVIs and SVGD. Each runs once for each of `seeds`. `reference` is a route, a posterior or
-    draws; by default `Exact()` where that applies, and otherwise a long run of NUTS. Only the
-    problems where it is ok are scored. A batch above `max_problems` is sampled, by `key`.
+    label of them or of lists of budgets; by default exact or EP, importance sampling, NUTS, HMC,
+    Laplace, both SVIs and SVGD. Each runs once for each of `seeds`. `reference` is a route, a
+    posterior or draws; by default `Exact()` where that applies, and otherwise a long run of NUTS.
+    Only the problems where it is ok are scored. A batch above `max_problems` is sampled, by `key`.
     """
     if is_traced(X, y, prior, weights, offset, trials, key):
         raise ValueError("compare times its routes, so call it outside jit and vmap")
@@ -132,7 +133,8 @@ def _run(
     key: Any,
 ) -> Comparison:
     has_exact = Exact.applies(family, prior)
-    entries = choose_routes(methods, ("exact",) * has_exact + DEFAULT)
+    has_ep = EP.applies(family, prior, subject.layout[0].size)
+    entries = choose_routes(methods, ("exact",) * has_exact + ("ep",) * has_ep + DEFAULT)
     if reference is None:
         reference = Exact() if has_exact else LONG_NUTS
     contest = Contest(call, lambda route: route.check(family, prior), subject, pooled=prior.learns)

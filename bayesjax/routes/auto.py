@@ -106,7 +106,7 @@ class Auto(Importance):
         def piece(inputs: tuple, seed: Seed, earlier: Outcome) -> Outcome:
             dtype = earlier.form.mean.dtype
             start = started(regression_start, inputs, seed, earlier.status.shape, dtype)
-            if not inputs[2].blocks and __import__("os").environ.get("G"):
+            if not inputs[2].blocks:
                 own = earlier.form.joint
                 start = replace(start, guess=Affine(own.mean[:, 0], own.basis[:, 0]))
             first = self._weighing(Weighing(0, 2), IMPORTANCE, None, start, seed, earlier)
