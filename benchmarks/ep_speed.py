@@ -1,4 +1,4 @@
-"""EP as a whole call, to means, sds and intervals, beside the default and a point estimate."""
+"""The default on EP's families, to means, sds and intervals, beside a point estimate."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -46,22 +46,26 @@ def _on_every_core(fn: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> Call
     return lambda: list(pool.map(lambda *own: jax.block_until_ready(fn(*own)), *shares))
 
 
-def _summary(family: str, method: Any, X: Any, y: Any) -> tuple:
-    post = fit(X, y, bj.Independent(dist.Normal(0.0, WIDTH)), family, method)
+def _summary(family: str, X: Any, y: Any) -> tuple:
+    post = fit(X, y, bj.Independent(dist.Normal(0.0, WIDTH)), family, key=0)
     coef = post.coef
     return coef.mean, coef.sd, coef.interval(), post.ok
 
 
+def _ours(family: str, X: np.ndarray, y: np.ndarray, options: Options) -> tuple[Row, Any, Any]:
+    """Microseconds a problem from NumPy and under `jit`; and the means and sds."""
+    (mean, sd, _, ok), first = timed(call := partial(_summary, family, X, y))
+    row = {"name": f"{family}, n = {X.shape[1]}, k = {X.shape[2]}", "first_call_seconds": first}
+    row["microseconds"] = 1e6 * best_time(call, options.repeats) / len(X)
+    if options.wants("jit"):
+        traced = _on_every_core(partial(_summary, family), X, y)
+        row["jit_share_ok"] = float(np.concatenate([found[-1] for found in traced()]).mean())
+        row["jit_microseconds"] = 1e6 * best_time(traced, options.repeats) / len(X)
+    return row | {"share_ok": float(ok.mean())}, mean, sd
+
+
 def _race(family: str, X: np.ndarray, y: np.ndarray, options: Options) -> Row:
-    ours = partial(_summary, family, bj.EP())
-    (mean, sd, _, ok), first = timed(partial(ours, X, y))
-    seconds = {"": best_time(partial(ours, X, y), options.repeats)}
-    traced = _on_every_core(ours, X, y)
-    traced()
-    seconds["jit_"] = best_time(traced, options.repeats)
-    default = partial(_summary, family, None, X, y)
-    gap = float(np.max(abs(default()[0] - mean)[ok] / sd[ok]))
-    seconds["default_"] = best_time(default, 2)
+    row, mean, sd = _ours(family, X, y, options)
 
     def newton(tile: int) -> float:
         def tiled(*data: jax.Array) -> Any:
@@ -70,12 +74,24 @@ def _race(family: str, X: np.ndarray, y: np.ndarray, options: Options) -> Row:
         call = _on_every_core(tiled, X, y)
         modes = np.concatenate([mode for mode, _ in call()])
         assert np.median(abs(modes - mean) / sd) < 0.3
-        return best_time(call, options.repeats)
+        return 1e6 * best_time(call, options.repeats) / len(X)
 
-    seconds["newton_"] = min(map(newton, TILES))
-    row = {"name": f"{family}, n = {X.shape[1]}, k = {X.shape[2]}", "first_call_seconds": first}
-    row |= {f"{name}microseconds": 1e6 * each / len(X) for name, each in seconds.items()}
-    return row | {"share_ok": float(ok.mean()), "gap_in_sds": gap, "passed": gap < 0.2}
+    return (
+        row | {"newton_microseconds": min(map(newton, TILES))} if options.wants("newton") else row
+    )
+
+
+def logistic(options: Options) -> list[Row]:
+    """It uses no name that a release lacks, so this file also times that."""
+    return [_ours("bernoulli", *problems.logistic(options.count(10_000), 100, 8, 0.7), options)[0]]
+
+
+def wide(options: Options) -> list[Row]:
+    X, y = problems.logistic(options.count(16), 2000, 200, 0.7)
+    row, mean, sd = _ours("bernoulli", X, y, options)
+    truth = fit(X[:2], y[:2], bj.Independent(dist.Normal(0.0, WIDTH)), "bernoulli", bj.MCMC()).coef
+    row["mean_gap"] = float(np.max(abs(mean[:2] - truth.mean) / truth.sd))
+    return [row | {"median_sd_ratio": float(np.median(sd[:2] / truth.sd))}]
 
 
 def speed(options: Options) -> list[Row]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import bayesjax as bj
+from bayesjax.engine.machine import cores
 from bayesjax.results import shrinkage
 from benchmarks.default_route import gene_counts, pydeseq2
 from benchmarks.in_r import has_package, in_r
@@ -113,6 +114,20 @@ def shuffled(options: Options) -> list[Row]:
     ]
 
 
+EDGER = """
+counts <- as.matrix(read.csv("counts.csv"))
+design <- model.matrix(~ sex + time, read.csv("samples.csv"))
+tested <- function() {
+    genes <- edgeR::estimateDisp(edgeR::DGEList(counts), design)
+    tests <- edgeR::glmQLFTest(edgeR::glmQLFit(genes, design), 2)
+    edgeR::topTags(tests, Inf, sort.by = "none")$table
+}
+found <- tested()
+found$seconds <- system.time(tested())[["elapsed"]]
+write.csv(found, "out.csv")
+"""
+
+
 def rnaseq(options: Options) -> list[Row]:
     counts, samples = gene_counts(options)
     table = pd.concat([samples, counts], axis=1)
@@ -125,14 +140,19 @@ def rnaseq(options: Options) -> list[Row]:
     own = {"name": "bayesjax", "seconds": best_time(ours, 1), "first_call_seconds": first}
     own |= {"share_ok": float(np.mean(ranked.status == "ok")), "listed": len(listed)}
     own["first"] = list(ranked.response[:8])
-    if not options.deseq_python:
-        return [own, {"name": "pydeseq2", "skipped": "give --deseq-python"}]
-    peer = pydeseq2(options, counts.shape[1], "list")
-    order, theirs = (
-        counts.columns[np.argsort(-np.abs(peer["stat"]))],
-        set(counts.columns[peer["padj"] <= RATE]),
-    )
-    row = {"name": "pydeseq2", "seconds": float(peer["seconds"]), "listed": len(theirs)}
-    row |= {"in_both": len(listed & theirs), "first": list(order[:8])}
-    row["of_the_first_50"] = len(set(order[:50]) & set(ranked.response[:50]))
-    return [own, row | {"speedup": row["seconds"] / own["seconds"]}]
+    peers = {}
+    if has_package("edgeR"):
+        found = in_r(EDGER, counts=counts.T, samples=samples)
+        # It runs on one core.
+        peers["edger"] = found.seconds[0] / cores(), found.F.to_numpy(), found.FDR.to_numpy()
+    if options.deseq_python:
+        peer = pydeseq2(options, counts.shape[1], "list")
+        peers["pydeseq2"] = float(peer["seconds"]), np.abs(peer["stat"]), peer["padj"]
+    rows = [own]
+    for name, (seconds, strength, adjusted) in peers.items():
+        order, theirs = counts.columns[np.argsort(-strength)], set(counts.columns[adjusted <= RATE])
+        row = {"name": name, "seconds": seconds, "listed": len(theirs)}
+        row |= {"in_both": len(listed & theirs), "first": list(order[:8])}
+        row["of_the_first_50"] = len(set(order[:50]) & set(ranked.response[:50]))
+        rows.append(row | {"speedup": seconds / own["seconds"]})
+    return rows

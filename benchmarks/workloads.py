@@ -37,6 +37,8 @@ WORKLOADS = {
     "honesty": "honesty.default",
     "honesty-routes": "honesty.routes",
     "ep": "ep_speed.speed",
+    "ep-logistic": "ep_speed.logistic",
+    "ep-wide": "ep_speed.wide",
     "ep-honesty": "ep_accuracy.honesty",
     "dose-response": "own_model.dose_response",
     "multilevel": "multilevel.many",

@@ -32,7 +32,9 @@ class Stock:
             return other is self
         (own, tree), (theirs, same) = map(jax.tree.flatten, (self.items, other.items))
         pairs = zip(own, theirs, strict=False)
-        return tree == same and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+        return len({tree, same}) == 1 and all(
+            np.array_equal(*pair, equal_nan=True) for pair in pairs
+        )
 
 
 @saved_as("shelf")

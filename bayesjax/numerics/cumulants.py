@@ -11,13 +11,16 @@ from jaxtyping import Float
 
 from bayesjax.numerics.arrays import Array, column_sums
 from bayesjax.numerics.linalg import cholesky, invert_upper
-from bayesjax.numerics.special import safe_sqrt
+from bayesjax.numerics.pytree import struct
+from bayesjax.numerics.special import lengths, safe_sqrt
 
+# A whole tensor has k^3 / 6 values. In more dimensions than this, it is kept as k cubes.
+MAX_WHOLE = 64
 QUANTILE_STEPS = 4
 
 
 def count_packed(k: int) -> int:
-    return k * (k + 1) * (k + 2) // 6
+    return k * (k + 1) * (k + 2) // 6 if k <= MAX_WHOLE else k
 
 
 @cache
@@ -32,16 +35,63 @@ def packed(slices: Float[Array, "k pairs"]) -> Float[Array, "count"]:
     return slices.ravel()[i * slices.shape[1] + j * k - j * (j + 1) // 2 + last]
 
 
-def unpacked(values: Float[Array, "count"], k: int) -> Float[Array, "k k k"]:
+@struct
+class Whole:
+    T: Array
+
+    def along(self, rows: Float[Array, "m k"]) -> Float[Array, "m k"]:
+        """T(r, r, .) for each row r."""
+        k = len(self.T)
+        return jnp.sum((rows @ self.T.reshape(k, k * k)).reshape(-1, k, k) * rows[:, None], axis=2)
+
+    def contracted(self) -> tuple[Array, Array]:
+        """Over its last two axes: with each other, and with those of a copy."""
+        flat = self.T.reshape(len(self.T), -1)
+        return jnp.trace(self.T, axis1=1, axis2=2), flat @ flat.T
+
+
+@struct
+class Cubes:
+    """The sum of weight * d (x) d (x) d over some directions d, each of length 1 or 0."""
+
+    weights: Array
+    directions: Array
+
+    def along(self, rows: Float[Array, "m k"]) -> Float[Array, "m k"]:
+        return (rows @ self.directions.T) ** 2 * self.weights[None] @ self.directions
+
+    def contracted(self) -> tuple[Array, Array]:
+        weighted, cosines = (
+            self.weights[:, None] * self.directions,
+            self.directions @ self.directions.T,
+        )
+        return weighted.sum(0), weighted.T @ cosines**2 @ weighted
+
+    def matched(self, basis: Float[Array, "k k"]) -> Float[Array, "k"]:
+        """Weights for the columns of `basis`, that give each of those the skewness it has here."""
+        own, ridge = unit_rows(basis.T), jnp.finfo(basis.dtype).eps ** 0.5
+        root = invert_upper(
+            cholesky((own @ own.T) ** 3 + ridge * jnp.eye(len(own), dtype=own.dtype))
+        )
+        return root @ (skewness_of(self, own) @ root)
+
+
+def unit_rows(rows: Float[Array, "m k"]) -> Float[Array, "m k"]:
+    return rows / jnp.where((size := lengths(rows)) > 0, size, 1)[:, None]
+
+
+def unpacked(values: Float[Array, "count"], basis: Float[Array, "k k"]) -> Whole | Cubes:
+    """From `packed` values, or from the weights that are `matched` to a basis."""
+    k, values = len(basis), values.astype(basis.dtype)
+    if k > MAX_WHOLE:
+        return Cubes(values, unit_rows(basis.T))
     places = np.zeros((k, k, k), np.int32)
     places[*_triples(k)] = np.arange(len(values))
-    return values[places[*np.sort(np.indices((k, k, k)), axis=0)]]
+    return Whole(values[places[*np.sort(np.indices((k, k, k)), axis=0)]])
 
 
-def along(T: Float[Array, "k k k"], rows: Float[Array, "m k"]) -> Float[Array, "m k"]:
-    """T(r, r, .) for each row r."""
-    k = len(T)
-    return jnp.sum((rows @ T.reshape(k, k * k)).reshape(-1, k, k) * rows[:, None], axis=2)
+def skewness_of(T: Whole | Cubes, units: Float[Array, "m k"]) -> Float[Array, "m"]:
+    return jnp.sum(T.along(units) * units, axis=1)
 
 
 def standard_quantiles(skewness: Array, scores: Array) -> Array:
@@ -87,8 +137,7 @@ def mixed(shares: Array, mean: Array, sd: Array, skewness: Array, scores: np.nda
     return centre, unit, jax.lax.scan(step, start, length=QUANTILE_STEPS)[0][0]
 
 
-def skewed_draws(T: Float[Array, "k k k"], z: Float[Array, "m k"]) -> Float[Array, "m k"]:
+def skewed_draws(T: Whole | Cubes, z: Float[Array, "m k"]) -> Float[Array, "m k"]:
     """From standard Normal draws: the same mean and covariance, and nearly the cumulants `T`."""
-    k, flat = len(T), T.reshape(len(T), -1)
-    bent = z + (along(T, z) - jnp.trace(T, axis1=1, axis2=2)[None]) / 6
-    return bent @ invert_upper(cholesky(jnp.eye(k, dtype=T.dtype) + flat @ flat.T / 18))
+    (trace, square), identity = T.contracted(), jnp.eye(z.shape[1], dtype=z.dtype)
+    return (z + (T.along(z) - trace[None]) / 6) @ invert_upper(cholesky(identity + square / 18))

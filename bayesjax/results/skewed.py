@@ -35,22 +35,22 @@ class Skewed:
     shares: Array  # (..., parts)
     mean: Array  # (..., parts, k)
     basis: Array  # (..., parts, k, k)
-    cumulants: Array  # (..., parts, k (k + 1) (k + 2) / 6)
+    cumulants: Array  # (..., parts, values), packed
 
     def view(self, post: Any) -> "SkewedView":
         return SkewedView(post)
 
     def work(self, post: Any) -> int:
-        return PLENTY * post.k**2 * self.shares.shape[-1]
+        each = post.k**2 if post.k <= cumulants.MAX_WHOLE else 4 * post.k
+        return PLENTY * each * self.shares.shape[-1]
 
     def moments(self, A: Array | None = None) -> tuple[Array, Array, Array]:
         """For one problem: the mean, sd and skewness of each row of `A @ coef`, in each part."""
 
         def one(mean: Array, basis: Array, packed: Array) -> tuple[Array, Array, Array]:
             mean, rows = (mean, basis.T) if A is None else (A @ mean, A @ basis.T)
-            sd, T = lengths(rows), cumulants.unpacked(packed.astype(mean.dtype), len(basis))
-            unit = rows / jnp.where(sd > 0, sd, 1)[:, None]
-            return mean, sd, jnp.sum(cumulants.along(T, unit) * unit, axis=1)
+            T, units = cumulants.unpacked(packed, basis), cumulants.unit_rows(rows)
+            return mean, lengths(rows), cumulants.skewness_of(T, units)
 
         return jax.vmap(one)(self.mean, self.basis, self.cumulants)
 
@@ -90,7 +90,7 @@ class SkewedView(PointView):
         z = seed.normal(0, (count, self.post.k + 1), self.post.dtype)
 
         def one(mean: Array, basis: Array, packed: Array) -> Array:
-            T = cumulants.unpacked(packed.astype(z.dtype), len(mean))
+            T = cumulants.unpacked(packed, basis)
             return mean[None] + cumulants.skewed_draws(T, z[:, 1:]) @ basis
 
         each = jax.vmap(one)(self.joint.mean, self.joint.basis, self.joint.cumulants)

@@ -73,8 +73,8 @@ class Auto(Importance):
     """`EP` where it applies, or else `Importance`; then more points, adapted; then `MCMC`.
 
     Each stage runs only for the problems that still fail, and `diagnostics.stage` says which gave
-    the answer. Under a prior with scales of its own, or with over 128 parameters, it starts at
-    `MCMC`. A traced call runs the first stage only; `post.retry` runs the rest.
+    the answer. Under a prior with scales of its own, or with over 128 parameters, no points are
+    weighed. A traced call runs the first stage only; `post.retry` runs the rest.
     """
 
     columns = ("rhat", "ess_bulk", "ess_tail", "divergences", "stage")
@@ -106,6 +106,8 @@ class Auto(Importance):
         def piece(inputs: tuple, seed: Seed, earlier: Outcome) -> Outcome:
             dtype = earlier.form.mean.dtype
             start = started(regression_start, inputs, seed, earlier.status.shape, dtype)
+            if start.target.size > MAX_SIZE:
+                return _with_own_status(start, self._chains(MCMC(), None, start, seed, earlier))
             if not inputs[2].blocks:
                 own = earlier.form.joint
                 start = replace(start, guess=Affine(own.mean[:, 0], own.basis[:, 0]))
@@ -147,7 +149,7 @@ class Auto(Importance):
             Stage(weigh(0, NEAR_POINTS), near),
             Stage(weigh(ROUNDS, MORE_POINTS)),
             Stage(weigh(0, MORE_POINTS, True), rivalled),
-            Stage(partial(self._chains, shared)),
+            Stage(partial(self._chains, self.last_resort, shared)),
         ]
         return escalate(first, stages, (start, seed), Memory(partial(_span, target), NEGLIGIBLE))
 
@@ -164,9 +166,11 @@ class Auto(Importance):
 
         return _in_place_of(earlier, by_precision(call, start, seed), stage)
 
-    def _chains(self, shared: Any, start: Start, seed: Seed, earlier: Outcome) -> Outcome:
+    def _chains(
+        self, sampler: MCMC, shared: Any, start: Start, seed: Seed, earlier: Outcome
+    ) -> Outcome:
         fresh, batch = self.expanded(replace(start, status=0 * start.status)), start.status.shape
-        found = self.last_resort.run(fresh, seed, batch, jax.tree.map(np.asarray, shared))
+        found = sampler.run(fresh, seed, batch, jax.tree.map(np.asarray, shared))
         if isinstance(earlier.form, Tabulated):
             form = kept_draws.of_chains(found.form, start.target.layout)
         else:

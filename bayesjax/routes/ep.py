@@ -1,6 +1,7 @@
 """The EP route: a verdict on each problem's corrected answer, and that answer as a result."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,7 +23,7 @@ from bayesjax.model.start import MAX_DENSITY_ROUNDING, ProblemSummary
 from bayesjax.model.target import Start
 from bayesjax.numerics.arrays import Array, Shape, cast, has_jax, is_traced
 from bayesjax.numerics.blocks import MAPS, Block, Values, total_size
-from bayesjax.numerics.cumulants import count_packed
+from bayesjax.numerics.cumulants import Cubes, count_packed
 from bayesjax.numerics.derivatives import nan_derivatives
 from bayesjax.numerics.pytree import replace, settings
 from bayesjax.numerics.status import Status, is_usable, verdict, worst
@@ -37,8 +38,9 @@ from bayesjax.routes.base import Outcome, Problems, Route
 from bayesjax.routes.far_tails import is_far, zero_scores
 from bayesjax.routes.stages import Stage, escalate
 
-# The third cumulants take k^3 / 6 values a problem, and n k^3 operations.
-MAX_COLUMNS = 64
+MAX_COLUMNS = 512
+# Each far tail takes a search, so with more columns they would cost many times the fit.
+MAX_TAIL_COLUMNS = 128
 # Interval ends begin to be 0.3 sd off where the corrections add over 0.6 to a variance.
 MAX_CORRECTION = 0.5
 # A far tail is found in float32 if rounding would move its logarithm by less than about this.
@@ -87,7 +89,9 @@ class EP(Route):
         return self
 
     def values_held(self, size: int, curved: bool = True) -> tuple[int, int]:
-        return size**3, count_packed(size) // 2 + size * (3 * size + 15)
+        return 6 * count_packed(size) + 8 * size**2, count_packed(size) // 2 + size * (
+            3 * size + 15
+        )
 
     def gradients(self, size: int) -> int:
         return 8 * size
@@ -125,7 +129,7 @@ class EP(Route):
                 stable = Stage(again, lambda _, stands, __: ~stands)
                 found = later(escalate(found, [stable], (inputs, own.stands)), inputs, seed)
             found = replace(found, status=worst(own.status, found.status))
-            if not is_traced(found):
+            if not is_traced(found) and k <= MAX_TAIL_COLUMNS:
                 found = replace(found, form=_with_far_tails(found, inputs, own.magnitude))
             return found, summary
 
@@ -150,7 +154,10 @@ def _objection(family: Family, prior: Prior) -> str:
 
 def _each(fn: Any, inputs: tuple, batch: Shape, dtype: np.dtype, how: Any, **options: Any) -> Any:
     (n, k), parts = inputs[0].X.shape[-2:], len(NODES) if inputs[2].blocks else 1
-    options = {"tile": loop_tile(parts * n * k), "work": parts * n * k * (k + 16)} | options
+    options = {
+        "tile": loop_tile(parts * n * k),
+        "work": parts * n * k * (min(k, 16) + 16),
+    } | options
     return map_problems(
         fn, batch, *inputs, shared=(np.zeros((), dtype), how), dtype=dtype, **options
     )
@@ -181,12 +188,15 @@ def _fit(rows: Rows, prior: Prior, family: Family, like: Array, way: _Way) -> tu
 
 def _form(own: Regression, found: solver.Mixture, usable: Array) -> Tabulated:
     """Where the sweeps lost their way, least squares stands in."""
-    fit, parts = own.fit, (found.shares, found.mean, found.basis, found.cumulants)
+    fit, third = own.fit, found.cumulants
+    if isinstance(third, Cubes):
+        third = jax.vmap(Cubes.matched)(third, found.basis @ fit.root.T)
+    parts, identity = (found.shares, found.mean, found.basis, third), jnp.eye(len(fit.coef))
+    rough: tuple = 1 / len(found.shares), 0, identity.astype(third.dtype)[None], 0
     sound = jnp.isfinite(sum(a.sum() for a in parts))
-    rough = 1 / len(found.shares), 0, jnp.eye(len(fit.coef), dtype=fit.coef.dtype)[None], 0
-    shares, z, basis, third = (jnp.where(sound, *pair) for pair in zip(parts, rough, strict=True))
+    shares, z, basis, third = map(partial(jnp.where, sound), parts, rough)
     joint = Skewed(shares, fit.coef[None] + z @ fit.root.T, basis @ fit.root.T, third)
-    summary = joint.summary()
+    summary: tuple = joint.summary()
     if found.theta is not None:
         last = _theta_summary(own.model.family.blocks[0], found.theta)
         summary = tuple(jnp.concatenate(pair) for pair in zip(summary, last, strict=True))
@@ -222,5 +232,5 @@ def _at_mode(
     rows: Rows, prior: Prior, family: Family, mean: Array, basis: Array, _: Array, way: _Precision
 ) -> Start:
     target = cast(near(rows, prior, family, mean, basis), way.dtype)
-    target, found = whiten(target, find_mode(target, 0 * target.inner.base, ENOUGH))
-    return Start(target, found, jnp.int32(0), None)
+    mode = find_mode(target, jnp.zeros(len(mean), way.dtype), ENOUGH)
+    return Start(*whiten(target, mode), jnp.int32(0), None)

@@ -39,7 +39,7 @@ class Memory:
         """Where a stage found mass, with the problems first, and how much."""
         return self.span(found.form, SEEN_SHARE).swapaxes(0, 1), found.checks.log_evidence
 
-    def recalling(self, found: Any, seen: Sequence[tuple[np.ndarray, np.ndarray]]) -> Array:
+    def recalling(self, found: Any, seen: Sequence[tuple[np.ndarray, Any]]) -> Array:
         """The status, with a flag for each answer that does not come near what was `seen`."""
         status, (low, high) = found.status, self.span(found.form, 0)
         slack = REACH_SLACK * (high - low)

@@ -222,6 +222,33 @@ def test_the_default_s_draws_are_independent_and_say_so():
     assert abs(np.corrcoef(draws[..., 1].reshape(2, -1))[0, 1]) < 4 / np.sqrt(2000)
 
 
+@pytest.mark.parametrize("each", [30, 40])  # rows, for the two ways of summing over their pairs
+def test_many_columns_keep_each_coefficient_s_skew(each):
+    """Every column is a level with a rate of its own, whose log has a known posterior."""
+    levels, random = np.repeat(np.eye(66), each, axis=0), np.random.default_rng(4)
+    counts = random.poisson(4, len(levels))
+    post = bj.fit(levels, counts, bj.Independent(None), "poisson")
+    truth = stats.loggamma(counts @ levels, -np.log(each))
+    assert post.ok and post.diagnostics.stage == 0
+    assert_allclose((post.coef.mean - truth.mean()) / truth.std(), 0, atol=0.005)
+    # Without the skew they would be 0.04 sd off.
+    for marginal in (post.coef, post.linear(np.eye(66))):
+        gaps = np.array(marginal.interval()) - truth.interval(0.95)
+        assert_allclose(gaps / truth.std(), 0, atol=0.01)
+    skewness = stats.skew(post.sample(0, 4000).coef) - truth.stats("s")
+    assert abs(skewness.mean()) < 3 * np.sqrt(6 / 4000 / 66)
+
+
+def test_a_problem_with_no_mode_leaves_the_others_gradient_alone():
+    def total(offset, y):
+        post = quietly(bj.fit, X, y, bj.Independent(None), "bernoulli", offset=offset)
+        return jnp.where(post.ok[:, None], post.coef.mean, 0).sum()
+
+    slope = jax.jit(jax.grad(total))
+    alone, beside = (slope(jnp.zeros(32), HEADS[at]) for at in ([0, 0, 0], [0, 3, 4]))
+    assert_allclose(3 * beside, alone, rtol=1e-3, atol=1e-6)
+
+
 def test_a_table_is_summarised_ranked_compared_and_exported():
     table = pd.DataFrame({"g": np.repeat(range(3), 32), "x": np.tile(X[:, 1], 3)})
     model = {"formula": "y ~ x", "data": table.assign(y=HEADS[:3].ravel()), "by": "g"}
@@ -251,8 +278,8 @@ def test_what_it_cannot_fit_is_refused():
     ):
         with pytest.raises(ValueError, match=cause):
             bj.fit(X, HEADS, method=bj.EP(), **model)
-    with pytest.raises(ValueError, match="up to 64 columns"):
-        bj.fit(np.eye(65), np.ones(65), family="poisson", method=bj.EP())
+    with pytest.raises(ValueError, match="up to 512 columns"):
+        bj.fit(np.eye(513), np.ones(513), family="poisson", method=bj.EP())
     with pytest.raises(ValueError, match="cannot be fitted by EP"):
         bj.fit_model(lambda y: None, {"y": HEADS}, bj.EP())
 
@@ -276,7 +303,7 @@ def test_a_symmetric_tensor_is_packed_and_unpacked():
     T = np.einsum("an,bn,cn->abc", u, u, u)
     values = cumulants.packed(T[:, *np.triu_indices(5)])
     assert len(values) == cumulants.count_packed(5) == 35
-    assert_allclose(cumulants.unpacked(values, 5), T)
+    assert_allclose(cumulants.unpacked(values, np.eye(5)).T, T)
 
 
 @pytest.mark.parametrize("skewness", [-1.0, 0.2, 1.0])

@@ -130,8 +130,8 @@ def fitted_grid(model: Latent) -> Grid:
     model = jax.lax.stop_gradient(model)
 
     def step(state: tuple) -> tuple:
-        count, _, last, wanted = state
-        grid = _estimated(model, *wanted, last.mode)
+        count, _, last, (centre, width) = state
+        grid = _estimated(model, centre, width, last.mode)
         mean, sd = grid.moments()
         off = jnp.maximum(abs(mean - grid.centre) / sd, abs(jnp.log(sd / grid.sd)))
         return count + 1, off > SETTLED, grid, (mean, sd)

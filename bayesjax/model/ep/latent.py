@@ -43,6 +43,16 @@ class Latent:
     def given(self, theta: Array) -> "Latent":
         return replace(self, theta=theta.reshape(self.theta.shape))
 
+    def harmless_unless(self, sound: Array) -> "Latent":
+        """With a standard Normal in place of a problem that has no answer, and costs no sweeps."""
+        harmless: dict = dict.fromkeys(("columns", "centre", "pull", "power", "theta"), 0)
+        harmless["precision"] = jnp.eye(len(self.pull), dtype=self.pull.dtype)
+        own = {name: jnp.where(sound, getattr(self, name), a) for name, a in harmless.items()}
+        prior = jax.tree.map(
+            lambda a: jnp.where(sound, a, jax.lax.stop_gradient(a)), self.theta_prior
+        )
+        return replace(self, theta_prior=prior, **own)
+
     def log_likelihoods(self, eta: Float[Array, "n"]) -> Float[Array, "n"]:
         at = natural(self.family.blocks, self.theta)
         at = type(at)({name: value[None] for name, value in at.items()})
@@ -122,12 +132,8 @@ def as_latent(rows: Rows, prior: Prior, family: Family, dtype: Any) -> Regressio
     frame, status = Affine(fit.coef, fit.root.T), rough_status(data, density, fit)
     theta = block_starts(family, family.blocks, noise)
     model, constant = _latent(data, density, family, frame, theta)
-    # A standard Normal takes the place of a problem that has no answer, which then costs no sweeps.
-    harmless = dict.fromkeys(("columns", "centre", "pull", "power", "theta"), 0)
-    harmless["precision"] = jnp.eye(rows.k, dtype=dtype)
-    sound = {n: jnp.where(is_usable(status), getattr(model, n), a) for n, a in harmless.items()}
     constant += data.log_constant - fit.log_det
-    return Regression(replace(model, **sound), fit, constant, data.n, status)
+    return Regression(model.harmless_unless(is_usable(status)), fit, constant, data.n, status)
 
 
 def near(rows: Rows, prior: Prior, family: Family, mean: Vector, basis: Array) -> LatentTarget:

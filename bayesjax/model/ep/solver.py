@@ -17,7 +17,7 @@ from bayesjax.model.ep.sweeps import Rule
 from bayesjax.model.mode import find_mode
 from bayesjax.model.start import MAX_FLOAT32_ERROR
 from bayesjax.numerics.arrays import Array, cast, column_sums
-from bayesjax.numerics.cumulants import count_packed
+from bayesjax.numerics.cumulants import MAX_WHOLE, Cubes, count_packed
 from bayesjax.numerics.lowering import Like
 from bayesjax.numerics.pytree import replace, struct
 
@@ -33,6 +33,7 @@ MAX_MISMATCH = 0.1
 FAST_CORRECTION = 0.25
 # An outer node holds 9% of the variance of theta's own score, and 6% of a t's with 4 df.
 MAX_OUTER_SHARE = 0.25
+MAX_DROPPED_SKEW = 0.5  # which moves an end of a 95% interval by 0.24 sd
 
 
 @struct
@@ -42,14 +43,14 @@ class Mixture:
     shares: Array
     mean: Array  # these three have the parts first
     basis: Array
-    cumulants: Array
+    cumulants: Array | Cubes
     theta: Grid | None
     log_evidence: Array
     correction: Array
     mismatch: Array
     magnitude: Array
-    # 1 where the nodes become too few: a weight is off by a factor of 2, an outer node holds
-    # `MAX_OUTER_SHARE` of a variance, or the grid leaves out mass.
+    # 1 where the result cannot hold the answer: a node's weight is off by a factor of 2, an outer
+    # node holds `MAX_OUTER_SHARE` of a variance, the grid leaves out mass, or skew is dropped.
     strain: Array
 
 
@@ -57,9 +58,11 @@ def _mixed(solve: Callable[[Latent, Array], Corrected], model: Latent) -> Mixtur
     """`solve` takes a model and a z from which to start."""
     if not model.family.blocks:
         own = solve(model, None)
-        parts = jnp.ones(1, own.mean.dtype), own.mean[None], own.basis[None], own.cumulants[None]
-        checks = own.correction, own.mismatch, own.magnitude, jnp.zeros_like(own.mismatch)
-        return Mixture(*parts, None, own.log_evidence, *checks)
+        parts = jax.tree.map(
+            lambda a: a[None], (jnp.ones_like(own.mismatch), own.mean, own.basis, own.cumulants)
+        )
+        checks = own.correction, own.mismatch, own.magnitude, own.dropped_skew / MAX_DROPPED_SKEW
+        return Mixture(*parts, None, own.log_evidence, *checks)  # type: ignore[call-arg]
     grid = hyperparameter.fitted_grid(model)
     nodes, weights = grid.quantiles(hyperparameter.SCORES), hyperparameter.WEIGHTS
 
@@ -73,13 +76,14 @@ def _mixed(solve: Callable[[Latent, Array], Corrected], model: Latent) -> Mixtur
     )
     shares, grid = jax.nn.softmax(log_ratios + jnp.log(weights)), grid.times(log_ratios)
     ratio, outer = abs(jnp.log2(shares / weights)).max(), _outer_share(model, shares, own)
+    dropped = shares @ own.dropped_skew / MAX_DROPPED_SKEW
     return Mixture(
         *(shares, own.mean, own.basis, own.cumulants, grid),
         log_evidence=jax.nn.logsumexp(log_ratios, b=weights),
         correction=shares @ own.correction,
         mismatch=shares @ own.mismatch,
         magnitude=shares @ own.magnitude,
-        strain=jnp.stack([ratio, outer / MAX_OUTER_SHARE, grid.beyond]).max(),
+        strain=jnp.stack([ratio, outer / MAX_OUTER_SHARE, grid.beyond, dropped]).max(),
     )
 
 
@@ -144,8 +148,13 @@ def _shapes(model: Any, precise: bool) -> Mixture:
     if model.family.blocks:
         parts, cells = len(hyperparameter.SCORES), like((hyperparameter.CELLS,))
         theta = Grid(like(()), like(()), cells, like((k,)))
-    each = (like((parts, *shape)) for shape in ((), (k,), (k, k), (count_packed(k),)))
-    return Mixture(*each, theta, *[like(())] * 5)  # type: ignore[call-arg]
+    (n,), third = model.power.shape, like((parts, count_packed(k)))
+    return Mixture(
+        *(like((parts,)), like((parts, k)), like((parts, k, k))),
+        Cubes(like((parts, n)), like((parts, n, k))) if k > MAX_WHOLE else third,
+        theta,
+        *[like(())] * 5,
+    )
 
 
 _either = Operation(_shapes, careful=stable, quick=fast, careful_on_cpu=1)
@@ -159,7 +168,11 @@ def either(model: Latent, precise: bool) -> Mixture:
 
 @either.defjvp
 def _either_jvp(precise: bool, primals: tuple, tangents: tuple) -> tuple[Mixture, Mixture]:
+    found = either(*primals, precise)
+
+    def settled(model: Latent) -> Mixture:
+        """A problem with no answer would send NaN back to what it shares with the others."""
+        return stable(model.harmless_unless(jnp.isfinite(found.mismatch + found.basis.sum())), True)
+
     with jax.default_matmul_precision("highest"):
-        return either(*primals, precise), jax.jvp(partial(stable, precise=True), primals, tangents)[
-            1
-        ]
+        return found, jax.jvp(settled, primals, tangents)[1]
