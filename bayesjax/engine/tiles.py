@@ -37,7 +37,7 @@ PROGRAM_VALUES = 2**23
 STRAIGHT_VALUES = 2**32
 # On a CPU, the values that one pass of a loop should touch, and the most problems that share it.
 LOOP_VALUES = 2**15
-MAX_LOOP_TILE = 32
+MAX_LOOP_TILE, SHORT_LOOP_SCALE = 32, 4
 # The values that one problem's log density makes at a time, when it is wanted at many points.
 POINT_VALUES = 2**18
 # A piece of a long run holds about this many values; on an accelerator, one for so many bytes.
@@ -87,9 +87,13 @@ def tile_plan(
     return each, Effort((size > QUICK_BYTES) + (size > MODERATE_BYTES))
 
 
-def loop_tile(cost: int) -> int:
-    """How many problems share a loop on a CPU. It depends on their shape, never on their number."""
-    return min(power_of_two_within(LOOP_VALUES // max(cost, 1)), MAX_LOOP_TILE)
+def loop_tile(cost: int, short: bool = False) -> int:
+    """How many problems share a loop on a CPU. It depends on their shape, never on their number.
+
+    A `short` loop takes more, since a call from Python would cost as much as its few passes.
+    """
+    scale = SHORT_LOOP_SCALE if short else 1
+    return min(power_of_two_within(scale * LOOP_VALUES // max(cost, 1)), scale * MAX_LOOP_TILE)
 
 
 def piece_size(values: int, work: int) -> int:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from bayesjax.model.mode import find_mode
 from bayesjax.model.target import Target
-from bayesjax.numerics.arrays import Array, Scalar, Vector
+from bayesjax.numerics.arrays import Array, Scalar, Vector, column_sums
 from bayesjax.numerics.linalg import cholesky
 from bayesjax.numerics.pytree import struct
 
@@ -33,6 +33,13 @@ class _Held(Target):
 
     def log_density(self, z: Array) -> Array:
         return self.whole.log_density(self.on_plane(z)) - (self.direction @ z) ** 2 / 2
+
+    def curvature(self, z: Array) -> tuple[Array, Array]:
+        (gradient, hessian), own = self.whole.curvature(self.on_plane(z)), self.direction
+        across = column_sums(own[:, None] * hessian)
+        across -= (across @ own + 1) / 2 * own
+        gradient -= (gradient + z) @ own * own
+        return gradient, hessian - jnp.outer(across, own) - jnp.outer(own, across)
 
 
 def score_above_zero(target: Target, index: Array) -> Scalar:

@@ -1,7 +1,5 @@
 """A safeguarded Newton search for a log density's mode, and the whitening that it gives."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float
@@ -32,13 +30,6 @@ class Mode:
         """Under a flat prior, all but no curvature means that the search ran towards infinity."""
         spread = jnp.trace(self.inverse, axis1=-2, axis2=-1)
         return spread > jnp.finfo(spread.dtype).eps ** -0.6
-
-
-def _curvature(
-    log_density: Callable[[Array], Array], z: Float[Array, "d"]
-) -> tuple[Float[Array, "d"], Float[Array, "d d"]]:
-    gradient, linear = jax.linearize(jax.grad(log_density), z)
-    return gradient, -jax.vmap(linear)(jnp.eye(len(z), dtype=z.dtype))
 
 
 def _by_eigenvalues(A: Array) -> tuple[Array, Array]:
@@ -77,7 +68,7 @@ def find_mode(target: Target, start: Float[Array, "d"], enough: float = 0) -> Mo
 
     def step(state: tuple[Array, Array, Mode]) -> tuple[Array, Array, Mode]:
         count, _, z = state[0], state[1], state[2].point
-        value, (gradient, hessian) = state[2].value, _curvature(target.log_density, z)
+        value, (gradient, hessian) = state[2].value, target.curvature(z)
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(hessian).all()
         diagonal = jnp.abs(jnp.diagonal(hessian))
         unit = jnp.where(diagonal > 0, diagonal, 1) ** -0.5
@@ -113,7 +104,7 @@ def find_mode(target: Target, start: Float[Array, "d"], enough: float = 0) -> Mo
 
 def _root(target: Target, point: Array, found: Array) -> tuple[Array, Array]:
     """The curvature's Cholesky factor at a mode, or else the identity; and which it is."""
-    hessian = _curvature(target.log_density, point)[1]
+    hessian = target.curvature(point)[1]
     found &= jnp.isfinite(cholesky(jax.lax.stop_gradient(hessian))).all()
     return cholesky(jnp.where(found, hessian, jnp.eye(target.size, dtype=point.dtype))), found
 

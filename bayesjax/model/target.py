@@ -131,6 +131,11 @@ class Target:
     def log_density(self, z: Array) -> Array:
         raise NotImplementedError
 
+    def curvature(self, z: Array) -> tuple[Array, Array]:
+        """The gradient of `log_density`, and minus its Hessian."""
+        gradient, linear = jax.linearize(jax.grad(self.log_density), z)
+        return gradient, -jax.vmap(linear)(jnp.eye(len(z), dtype=z.dtype))
+
     def log_densities(self, z: Array) -> Array:
         """At each column of `z`."""
         return jax.vmap(self.log_density, 1)(z)

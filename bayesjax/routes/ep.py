@@ -45,12 +45,14 @@ MAX_TAIL_COLUMNS = 128
 MAX_CORRECTION = 0.5
 # A far tail is found in float32 if rounding would move its logarithm by less than about this.
 MAX_TAIL_ROUNDING = 0.02
+STABLE_TILE = 8  # problems that run together, each of which waits for the slowest
 
 
 @settings
 class _Way:
     name: str  # of a function in `solver`
     precise: bool
+    single: bool = False  # whether the model is rounded to float32
 
 
 @settings
@@ -114,23 +116,33 @@ class EP(Route):
         # A caller who has turned on 64-bit types may be taking finite differences.
         precise = dtype == np.float64 and jax.dtypes.canonicalize_dtype(float) == dtype
 
-        def solve(name: str, inputs: tuple, batch: Shape, **options: Any) -> Any:
-            return _each(_fit, inputs, batch, dtype, _Way(name, precise), **options)
+        def again(name: str, single: bool) -> Stage:
+            """For NumPy input, which so compiles only what some problem needs."""
 
-        def again(inputs: tuple, _: Array, earlier: Outcome) -> Outcome:
-            return solve("stable", inputs, earlier.status.shape, tile=1)[0]
+            def run(inputs: tuple, earlier: Outcome) -> Outcome:
+                way, most = _Way(name, precise, single), STABLE_TILE if name == "stable" else None
+                return _each(_fit, inputs, earlier.status.shape, dtype, way, most)[0]
+
+            def wanted(_: tuple, found: Outcome) -> Array:
+                small = solver.rounds_little(found.checks.magnitude) & (not precise)
+                return ~found.checks.stands & (small == single)
+
+            return Stage(run, wanted)
+
+        ways = [again("stable", single=True), again("stable", single=False)]
+        ways = ways if precise or dtype == np.float32 else [again("fast", single=False), *ways]
 
         def piece(inputs: tuple, seed: Seed, batch: Shape, _: None) -> tuple[Outcome, Any]:
-            # NumPy input compiles the fallback only if some problem needs it.
-            first = "either" if has_jax(inputs) else "fast"
-            found, summary, own = solve(first, inputs, batch, label="EP")
+            way = _Way("either", precise) if has_jax(inputs) else _Way("fast", precise, not precise)
+            found, summary, status = _each(_fit, inputs, batch, dtype, way, label="EP")
             # What few problems need takes longer to compile than to run.
             with compiling(min(loop_effort(), Effort.MODERATE)):
-                stable = Stage(again, lambda _, stands, __: ~stands)
-                found = later(escalate(found, [stable], (inputs, own.stands)), inputs, seed)
-            found = replace(found, status=worst(own.status, found.status))
+                found = escalate(found, ways, (inputs,))
+                magnitude, _ = map(found.checks.pop, ("magnitude", "stands"))
+                found = later(found, inputs, seed)
+            found = replace(found, status=worst(status, found.status))
             if not is_traced(found) and k <= MAX_TAIL_COLUMNS:
-                found = replace(found, form=_with_far_tails(found, inputs, own.magnitude))
+                found = replace(found, form=_with_far_tails(found, inputs, magnitude))
             return found, summary
 
         return self.in_pieces(piece, inputs, seed, batch, size)
@@ -152,21 +164,33 @@ def _objection(family: Family, prior: Prior) -> str:
     return ""
 
 
-def _each(fn: Any, inputs: tuple, batch: Shape, dtype: np.dtype, how: Any, **options: Any) -> Any:
-    (n, k), parts = inputs[0].X.shape[-2:], len(NODES) if inputs[2].blocks else 1
-    options = {
-        "tile": loop_tile(parts * n * k),
-        "work": parts * n * k * (min(k, 16) + 16),
-    } | options
-    return map_problems(
-        fn, batch, *inputs, shared=(np.zeros((), dtype), how), dtype=dtype, **options
-    )
+def _each(
+    fn: Any,
+    inputs: tuple,
+    batch: Shape,
+    dtype: np.dtype,
+    how: Any,
+    most: int | None = None,
+    label: str | None = None,
+) -> Any:
+    n, k = inputs[0].X.shape[-2:]
+    cost = n * k * (len(NODES) if inputs[2].blocks else 1)
+    tile, shared = loop_tile(cost, short=True), (np.zeros((), dtype), how)
+    options: dict = {
+        "tile": min(tile, most or tile),
+        "work": cost * (min(k, 16) + 16),
+        "label": label,
+    }
+    return map_problems(fn, batch, *inputs, shared=shared, dtype=dtype, **options)
 
 
 def _fit(rows: Rows, prior: Prior, family: Family, like: Array, way: _Way) -> tuple:
-    """One problem's outcome, with the status of EP's own checks; its summary; and the rest."""
+    """One problem's outcome, with the status of EP's own checks; its summary; and its model's."""
     own = as_latent(rows, prior, family, like.dtype)
-    found, usable = getattr(solver, way.name)(own.model, way.precise), is_usable(own.status)
+    # Under a flat prior, float32 cannot tell a wide posterior from none at all.
+    single = way.single and not (own.model.improper and way.name == "stable")
+    model, usable = cast(own.model, np.float32) if single else own.model, is_usable(own.status)
+    found = cast(getattr(solver, way.name)(model, way.precise), like.dtype)
     found, stands = found if way.name == "fast" else (found, True)
     close = (found.correction < MAX_CORRECTION) & (found.mismatch < solver.MAX_MISMATCH)
     close &= found.strain < 1
@@ -181,9 +205,9 @@ def _fit(rows: Rows, prior: Prior, family: Family, like: Array, way: _Way) -> tu
     checks = nan_derivatives(checks, found.log_evidence)
     checks |= {"log_evidence": found.log_evidence + own.log_constant, "evaluations": jnp.nan * like}
     checks = jax.tree.map(lambda a: jnp.where(usable, a, jnp.nan), checks)
-    rest = Values(status=own.status, magnitude=found.magnitude, stands=jnp.asarray(stands))
+    checks |= {"magnitude": found.magnitude, "stands": jnp.asarray(stands)}
     summary = ProblemSummary(own.n, own.fit, None).slim()
-    return Outcome(_form(own, found, usable), checks, status), summary, rest
+    return Outcome(_form(own, found, usable), checks, status), summary, own.status
 
 
 def _form(own: Regression, found: solver.Mixture, usable: Array) -> Tabulated:

@@ -23,7 +23,7 @@ def zero_scores(start: Start, far: np.ndarray) -> np.ndarray:
 
     It is NaN for the rest, and for the parameters after the coefficients.
     """
-    target, batch, tile = start.target, start.status.shape, loop_tile(start.target.cost)
+    target, batch, tile = start.target, start.status.shape, loop_tile(start.target.cost, short=True)
     sound = np.asarray(start.at_mode & is_usable(start.status))
     if start.rivals is not None:
         sound = sound & ~np.asarray(start.rivals.exist)

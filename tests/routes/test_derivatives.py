@@ -82,7 +82,7 @@ def normal(t):
 
 REFUSED = {
     "svi": lambda t: bj.fit(X, Y, normal(t), method=bj.SVI(), key=0).log_evidence,
-    "default": lambda t: bj.fit(t * X, HEADS, family="bernoulli", key=0).linear([1, 1]).mean,
+    "default": lambda t: bj.fit(t * X, Y, family="student_t", key=0).linear([1, 1]).mean,
     "bounds": lambda t: logistic(X, HEADS, bj.Independent(dist.HalfNormal(t))).coef.mean[0],
     "draws": lambda t: bj.fit(X, Y, normal(t)).sample(0, 2).coef.sum(),
     "model": lambda t: bj.fit_model(line, {"x": t * X.T, "y": X.T}, bj.SVI(), key=0).b.mean[0],

@@ -13,8 +13,12 @@ from scipy import stats
 from scipy.special import expit, log_ndtr, logsumexp, softmax
 
 import bayesjax as bj
+from bayesjax.families.base import as_family
+from bayesjax.model import far_tails
+from bayesjax.model.ep.latent import near
+from bayesjax.model.target import Target
 from bayesjax.numerics import cumulants
-from bayesjax.results.form import PLENTY
+from bayesjax.reduce.rows import Rows
 from benchmarks import ep_accuracy
 from benchmarks.tails import log_tail_by_quadrature
 from tests.support.data import quietly
@@ -108,7 +112,7 @@ def test_draws_predictions_and_leaving_out_follow_the_skew():
     assert_allclose((new.mean - weights @ chances) / new.epistemic_var**0.5, 0, atol=0.1)
     ratios = 1 / np.where(HEADS[2] > 0, chances, 1 - chances)
     # What as many exact draws would leave. It matters only for the one row with an event.
-    error = np.sqrt((weights @ ratios**2 / (weights @ ratios) ** 2 - 1) / PLENTY)
+    error = np.sqrt((weights @ ratios**2 / (weights @ ratios) ** 2 - 1) / post.form.num_draws)
     gaps = post.loo(X, HEADS[2]).pointwise + np.log(weights @ ratios)
     assert (abs(gaps) < 0.02 + 3 * error).all()
 
@@ -282,6 +286,17 @@ def test_what_it_cannot_fit_is_refused():
         bj.fit(np.eye(513), np.ones(513), family="poisson", method=bj.EP())
     with pytest.raises(ValueError, match="cannot be fitted by EP"):
         bj.fit_model(lambda y: None, {"y": HEADS}, bj.EP())
+
+
+def test_the_curvature_by_rows_is_the_log_density_s(x64):
+    rows, basis = Rows(X, dispersed("gamma").y[0]), jnp.array([[0.2, 0.1], [-0.1, 0.3]])
+
+    def both(z):
+        whole = near(rows, bj.Weak(), as_family("gamma"), jnp.array([1.0, 0.5, 2.0]), basis)
+        held = far_tails._Held(None, None, whole, jnp.array([0.6, 0, 0.8]), 1.5)
+        return held.curvature(z), Target.curvature(held, z)
+
+    jax.tree.map(assert_allclose, *jax.jit(both)(jnp.array([0.3, -1, 0.5])))
 
 
 def test_a_mixture_has_its_parts_quantiles():

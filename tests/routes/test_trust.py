@@ -11,9 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import bayesjax as bj
+from bayesjax.numerics.blocks import Values
 from bayesjax.numerics.status import worst
 from bayesjax.results.samples import Samples
 from bayesjax.routes import base, sampler
+from bayesjax.routes.base import Outcome
 from tests.support import dense
 from tests.support.data import D_X, D_Y, flagged, quietly, regressions
 
@@ -70,14 +72,15 @@ def test_chains_that_stick_in_one_mode_are_flagged_and_chains_that_mix_are_not()
 
 
 def test_a_later_run_must_reach_what_an_earlier_one_saw():
-    def samples(values):
-        return Samples(values, values[..., 0] > np.inf, values.mean((1, 2)), values.std((1, 2)))
+    def outcome(values, evidence):
+        form = Samples(values, values[..., 0] > np.inf, values.mean((1, 2)), values.std((1, 2)))
+        return Outcome(form, Values(log_evidence=np.full(3, evidence)), np.zeros(3, np.int32))
 
     earlier, later = np.random.default_rng(0).normal(size=(2, 3, 4, 500, 1))
     earlier[1, 0] += 16  # a chain in another mode
     earlier[2, 0, :50] -= 16  # and a visit to one
-    seen = sampler.span(samples(earlier), sampler.SEEN_SHARE)
-    status = sampler.forgetting(seen, sampler.span(samples(later), 0))
+    seen = sampler.MEMORY.seen(outcome(earlier, -50.0))  # a stuck chain's evidence means little
+    status = sampler.MEMORY.recalling(outcome(later, 0.0), [seen])
     assert_array_equal(status, [0, bj.Status.NOT_CONVERGED, bj.Status.NOT_CONVERGED])
 
 

@@ -66,27 +66,50 @@ class Latent:
 
 @struct
 class LatentTarget(Target):
-    """`inner` gives z, and then theta unless that is held. Its log density lacks a constant."""
+    """Over z, and then theta unless that is held. Its log density lacks a constant."""
 
-    inner: Affine | None
     model: Latent
+    theta: Affine | None  # to theta, from all the coordinates; None if it is held
+    coef: Affine | None  # to the model's z likewise; None if they are the same
 
     @property
     def is_concave(self) -> bool:
-        return self.inner is None or not self.model.family.blocks
+        return self.theta is None
+
+    def _at(self, z: Array) -> tuple[Vector, Vector]:
+        theta = self.model.theta if self.theta is None else self.theta(z)
+        return z if self.coef is None else self.coef(z), theta
+
+    def _of_rows(self, eta: Array, theta: Array) -> Scalar:
+        model = self.model.given(theta)
+        return model.log_likelihoods(eta).sum() + (
+            0 if self.is_concave else model.theta_log_prior()
+        )
 
     def log_density(self, z: Array) -> Array:
-        model, k, total = self.model, len(self.model.pull), 0
-        z = z if self.inner is None else self.inner(z)
-        if len(z) > k:
-            model, z = model.given(z[k:]), z[:k]
-            total = model.theta_log_prior()
-        total += z @ (model.pull - model.precision @ z / 2)
-        return total + model.log_likelihoods(z @ model.columns).sum()
+        model, (z, theta) = self.model, self._at(z)
+        return z @ (model.pull - model.precision @ z / 2) + self._of_rows(z @ model.columns, theta)
+
+    def curvature(self, z: Array) -> tuple[Array, Array]:
+        """From each row's own derivatives, which is several times quicker than by each column."""
+        model, (z, theta), A = self.model, self._at(z), self.model.columns
+        eta, still = z @ A, jnp.zeros_like(theta)
+        slopes, linear = jax.linearize(jax.grad(self._of_rows, (0, 1)), eta, theta)
+        gradient = model.pull - model.precision @ z + A @ slopes[0]
+        hessian = model.precision - (A * linear(jnp.ones_like(eta), still)[0][None]) @ A.T
+        if self.coef is None:
+            return gradient, hessian
+        basis = self.coef.basis
+        if self.theta is not None:
+            mixed, own = linear(jnp.zeros_like(eta), still + 1)
+            mixed, basis = -(A @ mixed)[None], jnp.hstack([basis, self.theta.basis])
+            gradient = jnp.append(gradient, slopes[1])
+            hessian = jnp.block([[hessian, mixed.T], [mixed, -own[None]]])
+        return basis @ gradient, basis @ hessian @ basis.T
 
 
 def given_theta(model: Latent) -> LatentTarget:
-    return LatentTarget(None, None, None, model)  # type: ignore[arg-type]
+    return LatentTarget(None, None, model, None, None)  # type: ignore[arg-type]
 
 
 @struct
@@ -138,13 +161,11 @@ def as_latent(rows: Rows, prior: Prior, family: Family, dtype: Any) -> Regressio
 
 def near(rows: Rows, prior: Prior, family: Family, mean: Vector, basis: Array) -> LatentTarget:
     """About a posterior `mean`, in the units of a `basis` for the coefficients."""
-    data, k, inner = (
-        observe(rows, family, mean.dtype),
-        rows.k,
-        Affine.identity(len(mean), mean.dtype),
-    )
+    data, k = observe(rows, family, mean.dtype), rows.k
     theta, density = unconstrained(family.blocks, mean[k:]), density_of(prior, data, family)[0]
     model = _latent(data, density, family, Affine(mean[:k], basis), theta)[0]
-    inner = replace(inner, base=jnp.pad(theta, (k, 0)))
-    frame = Affine(jnp.append(mean[:k], theta), inner.basis.at[:k, :k].set(basis))
-    return LatentTarget(frame, jnp.zeros((), mean.dtype), inner, model)
+    identity = jnp.eye(len(mean), dtype=mean.dtype)
+    frame = Affine(jnp.append(mean[:k], theta), identity.at[:k, :k].set(basis))
+    own = Affine(theta, identity[:, k:]) if family.blocks else None
+    coef = Affine(jnp.zeros(k, mean.dtype), identity[:, :k])
+    return LatentTarget(frame, jnp.zeros((), mean.dtype), model, own, coef)

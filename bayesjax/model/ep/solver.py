@@ -115,12 +115,19 @@ def _fast(precise: bool, model: Latent, start: Array) -> Corrected:
     return corrected(model, sites, FAST_RULES[1])
 
 
+def rounds_little(magnitude: Array, dtype: Any = np.float32) -> Array:
+    return magnitude * np.finfo(dtype).eps < MAX_FLOAT32_ERROR
+
+
 def fast(model: Latent, precise: bool) -> tuple[Mixture, Array]:
-    """With no line search, in float32 unless `precise`; and whether that stands."""
-    found = _mixed(partial(_fast, precise), model if precise else cast(model, np.float32))
+    """With few nodes and no line search; and whether that stands."""
+    found = _mixed(partial(_fast, precise), model)
     stands = (found.mismatch < MAX_MISMATCH) & (found.correction < FAST_CORRECTION)
-    stands &= found.magnitude * jnp.finfo(found.mean.dtype).eps < MAX_FLOAT32_ERROR
-    return cast(found, model.pull.dtype), stands
+    return found, stands & rounds_little(found.magnitude, found.mean.dtype)
+
+
+def _quickest(model: Latent, precise: bool) -> tuple[Mixture, Array]:
+    return cast(fast(model if precise else cast(model, np.float32), precise), model.pull.dtype)
 
 
 def _stable(tolerance: float, model: Latent, start: Array) -> Corrected:
@@ -138,7 +145,7 @@ def _stable(tolerance: float, model: Latent, start: Array) -> Corrected:
 
 
 def stable(model: Latent, precise: bool) -> Mixture:
-    """In the model's own precision, from its mode."""
+    """With many nodes, from its mode."""
     return _mixed(partial(_stable, _settled(model.pull.dtype) if precise else STABLE_STEP), model)
 
 
@@ -157,7 +164,7 @@ def _shapes(model: Any, precise: bool) -> Mixture:
     )
 
 
-_either = Operation(_shapes, careful=stable, quick=fast, careful_on_cpu=1)
+_either = Operation(_shapes, careful=stable, quick=_quickest, careful_on_cpu=1)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -22,11 +22,11 @@ from bayesjax.model.scales import density_of
 from bayesjax.numerics.arrays import Array
 from bayesjax.numerics.deferred import optimize
 from bayesjax.numerics.linalg import cholesky
+from bayesjax.numerics.status import is_usable
 from bayesjax.priors.dispersions import DF, LEAST_HEAVY_COUNT, DispersionTrend, log_height
 from bayesjax.priors.weak import Weak
 from bayesjax.reduce.rows import Rows
-from bayesjax.routes.base import Problems
-from bayesjax.routes.laplace import Laplace
+from bayesjax.routes.base import Problems, regression_start, started
 from bayesjax.routes.pooling.learning import NOTHING
 from bayesjax.routes.pooling.population import LABEL
 
@@ -55,13 +55,16 @@ def _evidence(rows: Rows, coef: Array, family: Family) -> Array:
 
 def _evidences(part: Problems, chosen: np.ndarray) -> np.ndarray:
     rows, batch = flat_take(part.data, part.batch, chosen), chosen.shape
-    own: dict = {"prior": Weak(), "seed": seeds(0, batch), "dtype": np.dtype(float), "rows": None}
-    post = Laplace().fit(replace(part, data=rows, batch=batch, **own))
-    coef, options = post.form.mean[:, : rows.k], {"work": 4 * rows.X[0].size, "label": LABEL}
+    inputs, dtype = (rows, Weak(), part.family), np.dtype(float)
+    start = started(regression_start, inputs, seeds(0, batch), batch, dtype)
+    coef, options = (
+        start.target.frame.base[:, : rows.k],
+        {"work": 4 * rows.X[0].size, "label": LABEL},
+    )
     found = map_problems(
         _evidence, batch, rows, coef, shared=(part.family,), dtype=float, **options
     )
-    return np.where(post.usable[:, None], found, np.nan)
+    return np.where(is_usable(start.status)[:, None], found, np.nan)
 
 
 def _mean_counts(rows: Rows, count: int) -> np.ndarray:
