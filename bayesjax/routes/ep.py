@@ -225,7 +225,7 @@ def _form(own: Regression, found: solver.Mixture, usable: Array) -> Tabulated:
         last = _theta_summary(own.model.family.blocks[0], found.theta)
         summary = tuple(jnp.concatenate(pair) for pair in zip(summary, last, strict=True))
     mean, sd, knots = (jnp.where(usable, a, jnp.nan) for a in summary)
-    return Tabulated.of(mean, sd, knots, replace(joint, cumulants=third.astype(np.float32)))
+    return Tabulated.of(mean, sd, knots, replace(joint, cumulants=cast(third, np.float32)))
 
 
 def _theta_summary(block: Block, grid: Any) -> tuple[Array, Array, Array]:

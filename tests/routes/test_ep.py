@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import expit, log_ndtr, logsumexp, softmax
+from scipy.special import betaln, expit, log_ndtr, logsumexp, softmax
 
 import bayesjax as bj
 from bayesjax.families.base import as_family
@@ -198,6 +198,19 @@ def test_a_dispersion_that_could_explain_away_the_rows_is_passed_on():
     y, prior = np.where(np.arange(32) < 18, 0, np.nan), bj.Independent(dist.Normal(0.0, 1.0))
     post = quietly(bj.fit, X, y, prior, "negative_binomial", bj.EP())
     assert post.status == bj.Status.POOR_APPROXIMATION and post.diagnostics.strain > 1
+
+
+def test_a_dispersion_that_lies_against_its_prior_s_bound_is_flagged():
+    prior = bj.Independent(dist.Normal(0.0, 2.5), dispersion=dist.Uniform(0.0, 30.0))
+    post = quietly(bj.fit, X, dispersed("gamma").y[:2], prior, "gamma", bj.EP())
+    assert post.status.tolist() == [0, bj.Status.POOR_APPROXIMATION]
+
+
+def test_the_evidence_of_many_rows_keeps_its_digits():
+    heads = 1.0 * (np.arange(2**20) % 4 == 0)
+    post = bj.fit(np.ones((len(heads), 1)), heads, bj.Independent(dist.Normal(0, 1.0)), "bernoulli")
+    truth = betaln(heads.sum(), (1 - heads).sum()) + stats.norm.logpdf(np.log(1 / 3))
+    assert_allclose(post.log_evidence, truth, rtol=0, atol=1e-3)
 
 
 def test_the_default_has_gradients_through_a_dispersion(x64):

@@ -37,7 +37,7 @@ class Corrected:
     correction: Array  # at least the greatest share that D adds to any combination's variance
     mismatch: Array  # of the sites, by the rule used here
     dropped_skew: Array  # a bound on any combination's skewness, if T is too large to keep
-    magnitude: Array  # of the rows' log likelihoods, which times eps is their sum's rounding
+    magnitude: Array  # of the rows' log likelihoods, which times eps is about their rounding
 
 
 def _largest(A: Array) -> Array:
@@ -82,5 +82,5 @@ def corrected(model: Latent, sites: Sites, rule: Rule) -> Corrected:
         if k > MAX_WHOLE
         else jnp.zeros((), s.dtype),
         mismatch=mismatch(normal, moments),
-        magnitude=safe_sqrt(jnp.sum(moments.peak**2)),
+        magnitude=jnp.maximum(safe_sqrt(jnp.sum(moments.peak**2)), abs(moments.peak.sum()) / 8),
     )

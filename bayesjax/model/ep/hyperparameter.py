@@ -27,6 +27,7 @@ FIRST_SD, MAX_ROUNDS = 1.5, 8
 SETTLED = (
     0.6  # a grid will do if it is centred to this many sds, and its width is right to this log
 )
+MAX_AT_ENDS = 1e-4  # which so far out would move the sd by about 1%
 NEAR_MODE = 0.05  # in the log
 
 
@@ -92,10 +93,9 @@ class Grid:
 
     @property
     def beyond(self) -> Scalar:
-        """The mass in the outermost cells, as a share of what would move the sd by 1%."""
-        return (
-            jnp.exp(self.log_mass[np.array([0, -1])]).sum() * 50 * float(_in_sds(np.ones(()))) ** 2
-        )
+        """The mass at the grid's ends or at a prior's bound, as a share of what is allowed."""
+        outside = jnp.pad(self.log_mass == -jnp.inf, 1, constant_values=True)
+        return jnp.sum(jnp.exp(self.log_mass), where=outside[:-2] | outside[2:]) / MAX_AT_ENDS
 
 
 def _estimated(model: Latent, centre: Scalar, sd: Scalar, start: Array) -> Grid:
