@@ -189,7 +189,9 @@ def _from_parquet(folder: str) -> Row:
         (found, seconds), rise = with_peak_memory(lambda: timed(call))
     row = {"name": "bayesjax", "rows": found.rows.read, "problems": len(found), "seconds": seconds}
     row |= {"share_ok": float(found.posterior.ok.mean()), "whole_process_peak_mb": before + rise}
-    return row | {"passed": before + rise < MAX_PEAK_MB}
+    seconds, rise = with_peak_memory(lambda: timed(found.summary)[1])
+    row |= {"summary_seconds": seconds, "summary_rise_mb": rise}
+    return row | {"passed": row["whole_process_peak_mb"] < MAX_PEAK_MB}
 
 
 def million(options: Options) -> list[Row]:

@@ -87,7 +87,10 @@ def logistic(options: Options) -> list[Row]:
 
 
 def wide(options: Options) -> list[Row]:
-    X, y = problems.logistic(options.count(16), 2000, 200, 0.7)
+    """The linear predictor is as wide as in `logistic`, so the rows are far from separated."""
+    X, rng = problems.logistic(options.count(16), 2000, 200, 0.7)[0], np.random.default_rng(1)
+    eta = np.einsum("pnk,pk->pn", X, rng.normal(0, 0.1, (len(X), 200)))
+    y = 1.0 * (eta > rng.logistic(size=eta.shape))
     row, mean, sd = _ours("bernoulli", X, y, options)
     truth = fit(X[:2], y[:2], bj.Independent(dist.Normal(0.0, WIDTH)), "bernoulli", bj.MCMC()).coef
     row["mean_gap"] = float(np.max(abs(mean[:2] - truth.mean) / truth.sd))

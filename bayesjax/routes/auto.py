@@ -107,7 +107,8 @@ class Auto(Importance):
             dtype = earlier.form.mean.dtype
             start = started(regression_start, inputs, seed, earlier.status.shape, dtype)
             if start.target.size > MAX_SIZE:
-                return _with_own_status(start, self._chains(MCMC(), None, start, seed, earlier))
+                with compiling(Effort.FULL):
+                    return _with_own_status(start, self._chains(MCMC(), None, start, seed, earlier))
             if not inputs[2].blocks:
                 own = earlier.form.joint
                 start = replace(start, guess=Affine(own.mean[:, 0], own.basis[:, 0]))

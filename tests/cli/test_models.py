@@ -48,7 +48,8 @@ def test_epilepsy_by_patient_and_a_group_s_draws_are_its_own(run, reference):
     everyone = fitted(run, data, *options)
     assert everyone.patient.nunique() == 59 and set(everyone.status) == {"ok"}
     assert everyone.rhat.max() <= 1.01
-    some = data[data.patient > 20]
+    options += ["--method", "importance(num_points=4096)"]  # the default draws nothing here
+    everyone, some = fitted(run, data, *options), data[data.patient > 20]
     expected = everyone[everyone.patient > 20].reset_index(drop=True)
     assert_frame_equal(fitted(run, some, *options), expected, rtol=1e-6)
     reseeded = fitted(run, some, *options, "--seed", 1)
