@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 
 import bayesjax as bj
 from bayesjax.engine.machine import cores
+from bayesjax.numerics.linalg import cholesky, invert_upper
 from benchmarks import problems
 from benchmarks.options import Options
 from benchmarks.routes import fit
@@ -30,13 +31,13 @@ def _newton(family: str, X: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Arr
     def step(_: int, state: tuple) -> tuple:
         mean = (jax.nn.sigmoid if family == "bernoulli" else jnp.exp)(X @ state[0])
         weights = mean * (1 - mean) if family == "bernoulli" else mean
-        factor = jnp.linalg.cholesky(X.T * weights @ X + ridge)
+        # JAX's own batched Cholesky can hang when two threads call it at once.
+        root = invert_upper(cholesky(X.T * weights @ X + ridge))
         gradient = (y - mean) @ X - ridge @ state[0]
-        return state[0] + jax.scipy.linalg.cho_solve((factor, True), gradient), factor
+        return state[0] + root @ (gradient @ root), root
 
-    mode, factor = jax.lax.fori_loop(0, NEWTON_STEPS, step, (0 * ridge[0], ridge))
-    root = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(mode)), lower=True)
-    return mode, jnp.linalg.norm(root, axis=0)
+    mode, root = jax.lax.fori_loop(0, NEWTON_STEPS, step, (0 * ridge[0], ridge))
+    return mode, jnp.linalg.norm(root, axis=1)
 
 
 def _on_every_core(fn: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> Callable[[], Any]:
