@@ -29,14 +29,16 @@ def _newton(family: str, X: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Arr
     ridge = jnp.eye(X.shape[1]) / WIDTH**2
 
     def step(_: int, state: tuple) -> tuple:
-        mean = (jax.nn.sigmoid if family == "bernoulli" else jnp.exp)(X @ state[0])
+        eta = state[0]
+        mean = (jax.nn.sigmoid if family == "bernoulli" else jnp.exp)(eta)
         weights = mean * (1 - mean) if family == "bernoulli" else mean
         # JAX's own batched Cholesky can hang when two threads call it at once.
         root = invert_upper(cholesky(X.T * weights @ X + ridge))
-        gradient = (y - mean) @ X - ridge @ state[0]
-        return state[0] + root @ (gradient @ root), root
+        mode = root @ ((weights * eta + y - mean) @ X @ root)
+        return X @ mode, mode, root
 
-    mode, root = jax.lax.fori_loop(0, NEWTON_STEPS, step, (0 * ridge[0], ridge))
+    start = 0 * y if family == "bernoulli" else jnp.log(y + 0.5), ridge[0], ridge
+    _, mode, root = jax.lax.fori_loop(0, NEWTON_STEPS, step, start)
     return mode, jnp.linalg.norm(root, axis=1)
 
 

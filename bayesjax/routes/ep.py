@@ -57,7 +57,7 @@ class _Way:
 
 @settings
 class _Precision:
-    dtype: Any
+    name: str
 
 
 class EP(Route):
@@ -242,10 +242,10 @@ def _with_far_tails(found: Outcome, inputs: tuple, magnitude: Array) -> Tabulate
     far = is_far(form.marginal(Block("coef", (k,)), slice(k)).knots).reshape(-1, k)
     single = np.ravel(magnitude) * n**0.5 * np.finfo(np.float32).eps < MAX_TAIL_ROUNDING
     basis = form.joint.basis[..., form.joint.shares.shape[-1] // 2, :, :]
-    for kind, dtype in ((single, np.float32), (~single, form.mean.dtype.type)):
+    for kind, name in ((single, "float32"), (~single, form.mean.dtype.name)):
         if len(at := np.flatnonzero(far.any(1) & kind)):
             own = flat_take((*inputs, form.mean, basis), batch, at)
-            start = _each(_at_mode, own, at.shape, form.mean.dtype, _Precision(dtype))
+            start = _each(_at_mode, own, at.shape, form.mean.dtype, _Precision(name))
             form = replace(
                 form, zero_score=put(form.zero_score, batch, at, zero_scores(start, far[at]))
             )
@@ -255,6 +255,6 @@ def _with_far_tails(found: Outcome, inputs: tuple, magnitude: Array) -> Tabulate
 def _at_mode(
     rows: Rows, prior: Prior, family: Family, mean: Array, basis: Array, _: Array, way: _Precision
 ) -> Start:
-    target = cast(near(rows, prior, family, mean, basis), way.dtype)
-    mode = find_mode(target, jnp.zeros(len(mean), way.dtype), ENOUGH)
+    target = cast(near(rows, prior, family, mean, basis), np.dtype(way.name))
+    mode = find_mode(target, jnp.zeros(len(mean), way.name), ENOUGH)
     return Start(*whiten(target, mode), jnp.int32(0), None)
