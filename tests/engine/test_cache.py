@@ -24,6 +24,7 @@ import json, jax, bayesjax as bj
 events = []
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
 post = bj.fit([[1, 0], [1, 1], [1, 2]], [1, 3, 2], bj.Conjugate(0, 1, 1, 1))
+bj.fit([[1, 0], [1, 1], [1, 2]], [30, 20, 40], family="poisson")  # with a far tail
 print(json.dumps([post.coef.sd.tolist(), sum("backend_compile" in name for name in events)]))
 """
 
