@@ -14,6 +14,7 @@ from bayesjax.numerics.blocks import Draws, Values, places
 from bayesjax.numerics.points import normal_points
 from bayesjax.numerics.pytree import struct
 from bayesjax.numerics.special import lengths
+from bayesjax.results.form import PLENTY
 from bayesjax.results.knots import SCORES, KnotMarginal, zero_score_of
 from bayesjax.results.marginals import Marginal
 from bayesjax.results.points import PointView, masked
@@ -41,7 +42,7 @@ class Skewed:
 
     def work(self, post: Any) -> int:
         each = post.k**2 if post.k <= cumulants.MAX_WHOLE else 4 * post.k
-        return CHAINS * DRAWS * each * self.shares.shape[-1]
+        return PLENTY * each * self.shares.shape[-1]
 
     def moments(self, A: Array | None = None) -> tuple[Array, Array, Array]:
         """For one problem: the mean, sd and skewness of each row of `A @ coef`, in each part."""
@@ -96,12 +97,9 @@ class SkewedView(PointView):
         part, blocks = self._given(z[:, 0])
         return Draws(coef=each[part, np.arange(count)]) | blocks
 
-    def plenty(self) -> Draws:
-        """Independent draws, from the problem's own seed."""
-        return self.draws(self.post.seed, CHAINS * DRAWS)
-
     def samples(self) -> Samples:
-        draws = self.plenty().values()
+        """Independent draws, from the problem's own seed."""
+        draws = self.draws(self.post.seed, CHAINS * DRAWS).values()
         values = jnp.concatenate([a.reshape(CHAINS, DRAWS, -1) for a in draws], axis=2)
         values, none = jnp.where(self.post.usable, values, jnp.nan), np.zeros((CHAINS, DRAWS), bool)
         return Samples(values, jnp.asarray(none), self.form.mean, self.form.sd)

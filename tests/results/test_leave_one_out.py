@@ -22,7 +22,7 @@ TABLE = pd.DataFrame(
 )
 
 
-@pytest.mark.parametrize("method", [bj.Auto(), bj.MCMC()], ids=lambda method: method.name)
+@pytest.mark.parametrize("method", [bj.Importance(), bj.MCMC()], ids=lambda method: method.name)
 def test_it_is_arviz_s(method):
     post = bj.fit(X, Y, **MODEL, method=method)
     own, theirs = post.loo(X, Y), arviz.loo(post.to_arviz(X, Y), pointwise=True, reff=1.0)

@@ -19,6 +19,7 @@ from bayesjax.model.ep.latent import near
 from bayesjax.model.target import Target
 from bayesjax.numerics import cumulants
 from bayesjax.reduce.rows import Rows
+from bayesjax.results.form import PLENTY
 from benchmarks import ep_accuracy
 from benchmarks.tails import log_tail_by_quadrature
 from tests.support.data import quietly
@@ -112,7 +113,7 @@ def test_draws_predictions_and_leaving_out_follow_the_skew():
     assert_allclose((new.mean - weights @ chances) / new.epistemic_var**0.5, 0, atol=0.1)
     ratios = 1 / np.where(HEADS[2] > 0, chances, 1 - chances)
     # What as many exact draws would leave. It matters only for the one row with an event.
-    error = np.sqrt((weights @ ratios**2 / (weights @ ratios) ** 2 - 1) / post.form.num_draws)
+    error = np.sqrt((weights @ ratios**2 / (weights @ ratios) ** 2 - 1) / PLENTY)
     gaps = post.loo(X, HEADS[2]).pointwise + np.log(weights @ ratios)
     assert (abs(gaps) < 0.02 + 3 * error).all()
 
