@@ -43,10 +43,10 @@ def test_the_horseshoe_finds_a_real_predictor_among_more_columns_than_rows(count
     rows = countries[(countries.year == 2007) & (countries.continent == "Europe")]
     noise = np.random.default_rng(0).normal(size=(len(rows), 34))
     X = np.column_stack([np.ones(len(rows)), np.log(rows.gdpPercap), noise])
-    # About a quarter of keys diverge to the last, and a change of rounding changes which.
-    method = bj.MCMC(max_attempts=attempts)
-    post = quietly(bj.fit, X, rows.lifeExp, bj.Horseshoe(), method=method, key=1)
-    told = smf.ols("lifeExp ~ np.log(gdpPercap)", rows).fit()
+    post, told = (
+        quietly(bj.fit, X, rows.lifeExp, bj.Horseshoe(), method=bj.MCMC(max_attempts=attempts)),
+        smf.ols("lifeExp ~ np.log(gdpPercap)", rows).fit(),
+    )
     assert (post.ok or attempts == 1) and X.shape[1] > len(X)
     assert abs(post.coef.mean[1] - told.params.iloc[1]) < told.bse.iloc[1]
     assert np.abs(post.coef.mean[2:]).max() < 0.2 * rows.lifeExp.std()
