@@ -41,8 +41,7 @@ def linearised_fit(data: Observed, family: Family, density: Density) -> tuple[So
     for name, mask in zip(family.predictors[1:], masks[1:], strict=True):
         parts.append((rows.X * jnp.outer(root, mask), root * family.start(noise).get(name, 0)))
     X, y = (jnp.nan_to_num(jnp.concatenate(part)) for part in zip(*parts, strict=True))
-    R = qr_triangle(jnp.pad(jnp.column_stack([X, y]), ((0, 1), (0, 0))))
-    return least_squares(R[:, :k], R[:, k], tolerance, True), noise
+    return least_squares(X, y, tolerance, False), noise
 
 
 def rough_status(data: Observed, density: Density, fit: Solution) -> Array:
