@@ -74,7 +74,8 @@ def test_logistic_coefficients_contrasts_and_evidence(i):
     post = default()[i]
     assert post.ok
     assert_right(post.linear(ROWS), post.log_evidence, *heads_on_a_grid(i))
-    assert_allclose(post.coef.interval(), np.array(post.linear(ROWS).interval())[:, :2])
+    ends = np.array(post.linear(ROWS).interval())[:, :2]
+    assert_allclose(post.coef.interval(), ends, atol=1e-6)  # the knots are float32
     assert_allclose(np.diagonal(post.coef.cov), post.coef.sd**2)
 
 
